@@ -1,0 +1,1 @@
+"""FoPro and AFR in JAX."""

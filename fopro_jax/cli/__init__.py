@@ -1,0 +1,1 @@
+"""The `fopro` command: arguments and printing, nothing else."""

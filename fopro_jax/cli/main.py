@@ -1,0 +1,65 @@
+"""The entry point. Commands import JAX only when they run, so `--help` is instant."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from fopro_jax.errors import FoproError
+
+# Each module has `register(commands)`, which adds parsers whose default `run` takes the arguments.
+COMMAND_MODULES = [
+    "train",
+]
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fopro",
+        description="Train a classifier for real photos from noisy web folders, find the wrong "
+        "files, and learn new classes from one photo.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMAND_MODULES:
+        importlib.import_module(f"fopro_jax.cli.{name}").register(commands)
+    return parser
+
+
+def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes `--config.KEY=VALUE` and `--config.KEY VALUE` out of the arguments."""
+    rest, overrides = [], {}
+    words = iter(argv)
+    for word in words:
+        if word.startswith("--config."):
+            key, equals, value = word.removeprefix("--config.").partition("=")
+            overrides[key] = value if equals else next(words, "")
+        else:
+            rest.append(word)
+    return rest, overrides
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    rest, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
+    parser = build_parser()
+    args = parser.parse_args(rest)
+    if overrides and "config" not in args:
+        parser.error("this command takes no --config.KEY settings")
+    args.overrides = overrides
+
+    logger = logging.getLogger("fopro_jax")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        from fopro_jax.cache import cache_compilations
+
+        cache_compilations()
+        args.run(args)
+    except (FoproError, OSError) as error:
+        print(f"fopro: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as stop:
+        print(f"fopro: {stop or 'Stopped.'}", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""Folders, lists, records and feature files to arrays."""

@@ -1,0 +1,1 @@
+"""Episodes and episode classifiers, as pure functions of arrays."""

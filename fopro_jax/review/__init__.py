@@ -1,0 +1,1 @@
+"""Verdicts, duplicates, corrections and the report."""

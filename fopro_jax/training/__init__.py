@@ -1,0 +1,1 @@
+"""The loop, devices, checkpoints and the run folder."""

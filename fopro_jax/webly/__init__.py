@@ -1,0 +1,1 @@
+"""FoPro as pure functions of arrays."""
