@@ -1,0 +1,132 @@
+"""DINOv2 (Oquab et al., 2023), with the PyTorch keys of Hugging Face's transformers.
+
+Block 0 embeds the patches, and each transformer layer is one block. Between blocks an image is
+float[1 + patches, width], the class token first.
+"""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fopro_jax.encoders.base import BatchGroups, Block, Encoder
+
+PATCH_SIZE = 14
+_TRAINED_GRID = 37  # The position embeddings are stored for 518 px.
+_HEAD_WIDTH = 64
+_INIT = nn.initializers.normal(0.02)
+
+_LAYER_NAMES = {
+    "query": "attention.attention.query",
+    "key": "attention.attention.key",
+    "value": "attention.attention.value",
+    "out": "attention.output.dense",
+    "fc1": "mlp.fc1",
+    "fc2": "mlp.fc2",
+} | {name: name for name in ("norm1", "norm2", "layer_scale1", "layer_scale2")}
+
+
+def bicubic_matrix(source: int, target: int) -> np.ndarray:
+    """float32[target, source]: PyTorch's bicubic resampling, which differs from jax.image's."""
+    a = -0.75
+    centres = (np.arange(target) + 0.5) * source / target - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    d = np.abs(taps - centres[:, None])
+    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
+    matrix = np.zeros((target, source), np.float32)
+    np.add.at(matrix, (np.arange(target)[:, None], taps.clip(0, source - 1)), weights)
+    return matrix
+
+
+class _PatchProjection(nn.Module):
+    """A convolution whose stride is its size, as the one matrix product that it is."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> jax.Array:
+        batch, height, width, channels = images.shape
+        kernel = self.param("kernel", _INIT, (PATCH_SIZE, PATCH_SIZE, channels, self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        rows, columns = height // PATCH_SIZE, width // PATCH_SIZE
+        patches = images.reshape(batch, rows, PATCH_SIZE, columns, -1).swapaxes(2, 3)
+        patches = patches.reshape(batch, rows, columns, -1)
+        return patches @ kernel.reshape(-1, self.width).astype(images.dtype) + bias
+
+
+class _Tokens(nn.Module):
+    """Patches [B, rows, columns, W] to tokens [B, 1 + rows * columns, W] that know their place."""
+
+    @nn.compact
+    def __call__(self, patches: jax.Array) -> jax.Array:
+        batch, rows, columns, width = patches.shape
+        class_token = self.param("cls_token", _INIT, (1, 1, width))
+        positions = self.param("position_embeddings", _INIT, (1, 1 + _TRAINED_GRID**2, width))
+        patches += jnp.einsum(
+            "ri,cj,ijw->rcw",
+            bicubic_matrix(_TRAINED_GRID, rows),
+            bicubic_matrix(_TRAINED_GRID, columns),
+            positions[0, 1:].reshape(_TRAINED_GRID, _TRAINED_GRID, width),
+            precision="highest",
+        )
+        class_token = jnp.broadcast_to(class_token + positions[:, :1], (batch, 1, width))
+        return jnp.concatenate([class_token, patches.reshape(batch, -1, width)], axis=1)
+
+
+class _LayerScale(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x * self.param("lambda1", nn.initializers.ones, x.shape[-1:]).astype(x.dtype)
+
+
+def _embed(images: jax.Array, groups: BatchGroups | None, *, width: int) -> jax.Array:
+    patches = _PatchProjection(width, name="patches")(images)
+    return _Tokens(name="tokens")(patches).astype(images.dtype)
+
+
+def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+    """Softmax attention of query [B, Q, heads, d] over key and value [B, T, heads, d]."""
+    return jax.nn.dot_product_attention(query, key, value)
+
+
+def _layer(x: jax.Array, groups: BatchGroups | None, *, keep: int | None = None) -> jax.Array:
+    """One transformer layer. It computes the first `keep` tokens of its output, or all."""
+    batch, _, width = x.shape
+    dense = partial(nn.Dense, dtype=x.dtype, kernel_init=_INIT)
+    norm = partial(nn.LayerNorm, epsilon=1e-6, dtype=x.dtype)
+
+    def heads(tokens: jax.Array, name: str) -> jax.Array:
+        return dense(width, name=name)(tokens).reshape(batch, -1, width // _HEAD_WIDTH, _HEAD_WIDTH)
+
+    y = norm(name="norm1")(x)
+    y = attend(heads(y[:, :keep], "query"), heads(y, "key"), heads(y, "value"))
+    y = dense(width, name="out")(y.reshape(batch, -1, width))
+    x = x[:, :keep] + _LayerScale(name="layer_scale1")(y)
+    y = dense(4 * width, name="fc1")(norm(name="norm2")(x))
+    y = dense(width, name="fc2")(nn.gelu(y, approximate=False))
+    return x + _LayerScale(name="layer_scale2")(y)
+
+
+def _last_layer(x: jax.Array, groups: BatchGroups | None) -> jax.Array:
+    """The pooling: the class token after the final norm. No other token is computed."""
+    tokens = _layer(x, groups, keep=1)
+    return nn.LayerNorm(epsilon=1e-6, dtype=jnp.float32, name="final_norm")(tokens)[:, 0]
+
+
+class DinoV2(Encoder):
+    """A vision transformer on 14 px patches, for any image whose sides are multiples of 14."""
+
+    width: int = 384
+    depth: int = 12
+
+    @nn.nowrap
+    def blocks(self) -> list[Block]:
+        names = {"patches": "embeddings.patch_embeddings.projection", "tokens": "embeddings"}
+        blocks = [Block(partial(_embed, width=self.width), "", names)]
+        for index in range(self.depth):
+            names = {ours: f"encoder.layer.{index}.{key}" for ours, key in _LAYER_NAMES.items()}
+            run = _last_layer if index == self.depth - 1 else _layer
+            blocks.append(Block(run, "", names | {"final_norm": "layernorm"}))
+        return blocks

@@ -1,0 +1,135 @@
+"""The image encoders by name, and their variables from wherever the user keeps them."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fopro_jax.data.pickles import check_readable
+from fopro_jax.encoders import torch_import
+from fopro_jax.encoders.base import Encoder, Variables
+from fopro_jax.encoders.bcnn import BilinearCNN
+from fopro_jax.encoders.convnet import Conv4, ConvNet
+from fopro_jax.encoders.dinov2 import PATCH_SIZE, DinoV2
+from fopro_jax.encoders.resnet import ResNet
+from fopro_jax.encoders.resnet12 import ResNet12
+from fopro_jax.encoders.weights import hub_file, read_state_dict
+from fopro_jax.encoders.wide_resnet import WideResNet
+from fopro_jax.errors import FoproError
+
+
+@dataclasses.dataclass(frozen=True)
+class EncoderSpec:
+    """A network, the hub repository of its pretrained weights, and the image sizes it takes."""
+
+    module: Encoder
+    repo: str | None = None
+    min_size: int = 1
+    size_step: int = 1
+
+
+ENCODERS: dict[str, EncoderSpec] = {
+    "dinov2_small": EncoderSpec(DinoV2(), "facebook/dinov2-small", PATCH_SIZE, PATCH_SIZE),
+    "resnet18": EncoderSpec(ResNet(depths=(2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
+    "resnet50": EncoderSpec(ResNet(), "timm/resnet50.a1_in1k"),
+    "resnet50d": EncoderSpec(ResNet(variant_d=True), "timm/resnet50d.ra2_in1k"),
+    "bcnn": EncoderSpec(BilinearCNN(), "timm/vgg16.tv_in1k", min_size=16),
+    "convnet": EncoderSpec(ConvNet()),
+    "conv4": EncoderSpec(Conv4(), min_size=16),
+    "resnet12": EncoderSpec(ResNet12(), min_size=16),
+    "resnet12_narrow": EncoderSpec(ResNet12(widths=(64, 128, 256, 512)), min_size=16),
+    "wrn28_10": EncoderSpec(WideResNet()),
+}
+
+
+def create_encoder(name: str, *, dtype: Any = jnp.float32, remat: bool = False) -> Encoder:
+    return _spec(name).module.clone(dtype=dtype, remat=remat)
+
+
+def check_image_size(name: str, size: int) -> None:
+    """Refuses a size that the encoder cannot take, and names the nearest that it can."""
+    spec = _spec(name)
+    if size < spec.min_size:
+        raise FoproError(
+            f"An image_size of {size} is too small for {name}. Use {spec.min_size} or more."
+        )
+    if excess := size % spec.size_step:
+        raise FoproError(
+            f"{name} needs an image_size that is a multiple of {spec.size_step}, not {size}. "
+            f"Use {size - excess} or {size - excess + spec.size_step}."
+        )
+
+
+def load_variables(name: str, weights: str, *, image_size: int, seed: int = 0) -> Variables:
+    """The encoder's float32 `params` and `batch_stats`. They fit every image size that it takes.
+
+    Args:
+      weights: "pretrained", "random", "hf:owner/repo", or a safetensors or PyTorch file.
+      seed: used by "random" only.
+    """
+    check_image_size(name, image_size)
+    path = _weights_file(name, weights)
+    if path is not None:
+        return _convert(name, read_state_dict(path), None, str(weights))
+    size = _spec(name).min_size
+    variables = jax.jit(create_encoder(name).init)(
+        jax.random.key(seed), jnp.zeros((1, size, size, 3))
+    )
+    return {"batch_stats": {}, **variables}
+
+
+def weights_fingerprint(name: str, weights: str, seed: int) -> str:
+    """An id of what `load_variables` returns. It follows a file's content, not its path."""
+    path = _weights_file(name, weights)
+    if path is None:
+        return f"{name}-random-{seed}"
+    check_readable(path)
+    with path.open("rb") as file:
+        return f"{name}-{hashlib.file_digest(file, 'sha256').hexdigest()[:20]}"
+
+
+def from_torch(name: str, state_dict: Mapping[str, Any], prefix: str = "") -> Variables:
+    """The encoder's variables, from the keys of a PyTorch state dict that start with `prefix`."""
+    return _convert(name, state_dict, prefix, "this checkpoint")
+
+
+def _spec(name: str) -> EncoderSpec:
+    if name not in ENCODERS:
+        raise FoproError(f"There is no encoder '{name}'. Choose from: {', '.join(ENCODERS)}.")
+    return ENCODERS[name]
+
+
+def _weights_file(name: str, weights: str) -> Path | None:
+    """The file that `weights` stands for, downloaded if need be; None for random weights."""
+    repo = _spec(name).repo
+    if weights == "random":
+        return None
+    if weights == "pretrained":
+        if repo is None:
+            raise FoproError(
+                f"{name} has no pretrained weights on the hub. "
+                "Set its weights to 'random', or to a .safetensors or PyTorch file."
+            )
+        return hub_file(repo)
+    if str(weights).startswith("hf:"):
+        return hub_file(weights.removeprefix("hf:"))
+    path = Path(weights).expanduser()
+    if not path.is_file():
+        raise FoproError(
+            f"The weights '{weights}' are not a file. Give 'pretrained', 'random', "
+            "'hf:owner/repo', or the path of a .safetensors or PyTorch file."
+        )
+    return path
+
+
+def _convert(name: str, state: Mapping[str, Any], prefix: str | None, source: str) -> Variables:
+    spec = _spec(name)
+    state = {spec.module.canonical_torch_key(key): array for key, array in state.items()}
+    slots = torch_import.torch_slots(spec.module, spec.min_size)
+    if prefix is None:
+        prefix = torch_import.find_prefix(state, slots, source)
+    return torch_import.fill_slots(slots, state, prefix, name, source)
