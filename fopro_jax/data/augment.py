@@ -1,0 +1,195 @@
+"""Colour, blur and warp augmentations, run on the device.
+
+Each op maps one float image [H, W, 3] in 0-1 and its random draws to another image. All of an
+image's draws come from one call to the generator, which keeps compilation short.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import ndimage, special
+from jax.typing import DTypeLike
+
+from fopro_jax.errors import FoproError
+
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+
+# The principal components of ImageNet's colours (columns), scaled by their eigenvalues.
+_COLOUR_COMPONENTS = np.array(
+    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]], np.float32
+) * np.array([0.2175, 0.0188, 0.0045], np.float32)
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_DRAWS_PER_OP = 24
+
+
+def normalize(images: jax.Array | np.ndarray, dtype: DTypeLike = jnp.float32) -> jax.Array:
+    """uint8 [..., 3] to the scale that the encoders expect."""
+    return _standardize(jnp.asarray(images, jnp.float32) / 255, dtype)
+
+
+def augment(
+    keys: jax.Array,
+    images: jax.Array | np.ndarray,
+    ops: tuple[str, ...],
+    dtype: DTypeLike = jnp.float32,
+) -> jax.Array:
+    """Applies `ops` in order, then normalises.
+
+    Args:
+        keys: [B] one PRNG key per image, so that an image's result does not depend on its batch.
+        images: uint8 [B, H, W, 3].
+        ops: Names from OPS. Static.
+        dtype: Of the result, [B, H, W, 3].
+    """
+    if unknown := [op for op in ops if op not in OPS]:
+        raise FoproError(f"Unknown augmentation {unknown[0]!r}. Choose from: {', '.join(OPS)}.")
+    if not ops:
+        return normalize(images, dtype)
+
+    def augment_one(key: jax.Array, image: jax.Array) -> jax.Array:
+        draws = jax.random.uniform(key, (len(ops), _DRAWS_PER_OP), jnp.float32)
+        for index, op in enumerate(ops):
+            image = OPS[op](image, draws[index])
+        return image
+
+    return _standardize(jax.vmap(augment_one)(keys, jnp.asarray(images, jnp.float32) / 255), dtype)
+
+
+def jitter(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Scales brightness, contrast and saturation by 0.6-1.4 and turns hue by up to 0.4."""
+    brightness, contrast, saturation, hue = 0.4 * (2 * draws[:4] - 1)
+    image = _blend(0.0, image, 1 + brightness)
+    image = _blend(_luma(image).mean(), image, 1 + contrast)
+    image = _blend(_luma(image), image, 1 + saturation)
+    return _turn_hue(image, hue)
+
+
+def grey(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Removes colour, one time in five."""
+    return jnp.where(draws[0] < 0.2, _luma(image), image)
+
+
+def blur(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Half the time, a Gaussian blur of 0.1-2 pixels at 224 px, in proportion at other sizes."""
+    return jnp.where(draws[0] < 0.5, _gaussian_blur(image, draws[1]), image)
+
+
+def rotate(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Turns by up to 45 degrees either way. The corners are black."""
+    return _resample(image, _rotation((2 * draws[0] - 1) * np.pi / 4), jnp.zeros(2), "constant")
+
+
+def warp(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Up to 15 degrees of rotation, 15% of stretch, 0.2 of shear and 8% of shift."""
+    angle, stretch_y, stretch_x, shear, shift_y, shift_x = 2 * draws[:6] - 1
+    distortion = jnp.array([[1 + 0.15 * stretch_y, 0], [0.2 * shear, 1 + 0.15 * stretch_x]])
+    shift = 0.08 * jnp.array([shift_y * image.shape[0], shift_x * image.shape[1]])
+    return _resample(image, _rotation(angle * np.pi / 12) @ distortion, shift, "nearest")
+
+
+def lighting(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """AlexNet's PCA noise, with deviation 0.1."""
+    return image + 0.1 * _COLOUR_COMPONENTS @ special.ndtri(draws[:3].clip(1e-6, 1 - 1e-6))
+
+
+def random_ops(image: jax.Array, draws: jax.Array, colour: bool = True) -> jax.Array:
+    """One to three of: a warp or an overlay; noise or blur; a colour change, if `colour`."""
+    groups = 3 if colour else 2
+    count = 1 + jnp.floor(draws[0] * groups)
+    lots = draws[1 : 1 + groups]
+    chosen = (lots[:, None] > lots).sum(axis=1) < count
+    shaped = jnp.where(draws[4] < 0.5, warp(image, draws[5:11]), _overlay(image, draws[5:11]))
+    image = jnp.where(chosen[0], shaped, image)
+    degraded = jnp.where(
+        draws[11] < 0.5, _noise(image, draws[12:14]), _gaussian_blur(image, draws[12])
+    )
+    image = jnp.where(chosen[1], degraded, image)
+    return jnp.where(chosen[2], jitter(image, draws[14:]), image) if colour else image
+
+
+OPS: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
+    "jitter": jitter,
+    "grey": grey,
+    "blur": blur,
+    "rotate": rotate,
+    "warp": warp,
+    "lighting": lighting,
+    "random_ops": random_ops,
+    "random_ops_no_colour": functools.partial(random_ops, colour=False),
+}
+
+
+def _standardize(images: jax.Array, dtype: DTypeLike) -> jax.Array:
+    return ((images - IMAGENET_MEAN) / IMAGENET_STD).astype(dtype)
+
+
+def _luma(image: jax.Array) -> jax.Array:
+    return _LUMA[0] * image[..., :1] + _LUMA[1] * image[..., 1:2] + _LUMA[2] * image[..., 2:]
+
+
+def _blend(base: jax.Array | float, image: jax.Array, factor: jax.Array) -> jax.Array:
+    return (base + factor * (image - base)).clip(0, 1)
+
+
+def _turn_hue(image: jax.Array, turns: jax.Array) -> jax.Array:
+    """Adds to the H of HSV."""
+    red, green, blue = (image[..., c : c + 1] for c in range(3))
+    value = jnp.maximum(jnp.maximum(red, green), blue)
+    chroma = value - jnp.minimum(jnp.minimum(red, green), blue)
+    hue_times_chroma = jnp.where(
+        value == red,
+        green - blue,
+        jnp.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
+    )
+    sextant = hue_times_chroma / jnp.maximum(chroma, 1e-6) + 6 * turns + np.float32([5, 3, 1])
+    sextant -= 6 * jnp.floor(sextant / 6)
+    return value - chroma * jnp.minimum(sextant, 4 - sextant).clip(0, 1)
+
+
+def _gaussian_blur(image: jax.Array, draw: jax.Array) -> jax.Array:
+    # Two matrix products, because a convolution with one kernel per image is slow on CPU.
+    height, width, _ = image.shape
+    sigma = (0.1 + 1.9 * draw) * min(height, width) / 224
+
+    def weights(size: int) -> jax.Array:
+        distance = (jnp.arange(size)[:, None] - jnp.arange(size)) / sigma
+        kernel = jnp.where(jnp.abs(distance) < 5, jnp.exp(-0.5 * distance**2), 0)
+        return kernel / kernel.sum(axis=1, keepdims=True)
+
+    return jnp.einsum("yh,hwc,xw->yxc", weights(height), image, weights(width))
+
+
+def _noise(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Gaussian noise on brightness, with a deviation of up to 0.05."""
+    key = jax.random.key(jax.lax.bitcast_convert_type(draws[1], jnp.int32))
+    return (image + 0.05 * draws[0] * jax.random.normal(key, (*image.shape[:2], 1))).clip(0, 1)
+
+
+def _overlay(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Covers a rectangle, 10-30% of each side, with a shade of grey."""
+    height, width, _ = image.shape
+    rows = jnp.abs(jnp.linspace(0, 1, height) - draws[0]) < 0.05 + 0.1 * draws[1]
+    columns = jnp.abs(jnp.linspace(0, 1, width) - draws[2]) < 0.05 + 0.1 * draws[3]
+    return jnp.where((rows[:, None] & columns)[..., None], draws[4], image)
+
+
+def _rotation(angle: jax.Array) -> jax.Array:
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return jnp.array([[cos, -sin], [sin, cos]])
+
+
+def _resample(image: jax.Array, matrix: jax.Array, shift: jax.Array, edge: str) -> jax.Array:
+    """Pixel p of the result is the image at matrix @ p + shift, with the origin at the centre."""
+    centre_y, centre_x = (np.array(image.shape[:2]) - 1) / 2
+    y = jnp.arange(image.shape[0])[:, None] - centre_y
+    x = jnp.arange(image.shape[1]) - centre_x
+    source = [
+        matrix[0, 0] * y + matrix[0, 1] * x + shift[0] + centre_y,
+        matrix[1, 0] * y + matrix[1, 1] * x + shift[1] + centre_x,
+    ]
+    sample = functools.partial(ndimage.map_coordinates, coordinates=source, order=1, mode=edge)
+    return jax.vmap(sample, in_axes=2, out_axes=2)(image)

@@ -1,0 +1,170 @@
+"""A labelled set of images, whatever its source."""
+
+import collections
+import dataclasses
+import difflib
+import hashlib
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+
+from fopro_jax.data.images import UnreadableImage, decode_image
+from fopro_jax.data.stores import Store
+from fopro_jax.errors import FoproError
+
+logger = logging.getLogger(__name__)
+
+
+def class_key(name: str) -> str:
+    """A class name without its case, spacing, underscores and Unicode form."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[\s_]+", "", folded)
+
+
+def group_by_key(class_names: Sequence[str]) -> dict[str, list[str]]:
+    groups = collections.defaultdict(list)
+    for name in class_names:
+        groups[class_key(name)].append(name)
+    return dict(groups)
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, quoted, for a message."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(repr, names[:limit])) + rest
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class ImageSet:
+    """An index of N images in C classes. Images are read only on request.
+
+    Attributes:
+        paths: [N] unique relative POSIX paths, as they appear in labels.csv.
+        labels: [N] int32 indices into class_names.
+        class_names: [C].
+        origin: What the user called this set, for messages.
+        store: Turns a path into bytes.
+        class_weights: [C] float32 loss weights, if the source gives any.
+    """
+
+    paths: Sequence[str] = dataclasses.field(repr=False)
+    labels: np.ndarray
+    class_names: tuple[str, ...]
+    origin: str
+    store: Store
+    class_weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def read(self, index: int) -> bytes:
+        """The encoded image. Thread-safe. Raises UnreadableImage."""
+        return self.store.read(self.paths[index])
+
+    def file(self, index: int) -> Path | None:
+        """The image's file on disk, or None if it is a record in a larger file."""
+        return self.store.file(self.paths[index])
+
+    def take(self, indices: npt.ArrayLike) -> "ImageSet":
+        """The images at these indices, or under this boolean mask, with the same classes."""
+        chosen = np.asarray(indices)
+        chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)
+        paths = [self.paths[index] for index in chosen.tolist()]
+        return dataclasses.replace(self, paths=paths, labels=self.labels[chosen])
+
+    def signature(self) -> str:
+        """A digest that changes when the set does. Opens no image."""
+        digest = hashlib.sha256(self.labels.astype("<i4").tobytes())
+        if self.class_weights is not None:
+            digest.update(self.class_weights.astype("<f4").tobytes())
+        for texts in (self.class_names, self.paths, [self.store.stamp(self.paths)]):
+            digest.update("\0".join(texts).encode(errors="surrogatepass") + b"\0\0")
+        return digest.hexdigest()
+
+    def with_classes(self, class_names: Sequence[str], drop_extra: bool = False) -> "ImageSet":
+        """The same images, labelled by name with indices into another set's classes.
+
+        Args:
+            class_names: The classes to use. Some may have no image here.
+            drop_extra: Leave out classes that are not among them, in place of an error.
+        """
+        new_label = self._match(class_names)
+        used = np.unique(self.labels)
+        extra = [self.class_names[label] for label in used if new_label[label] < 0]
+        if extra and (not drop_extra or len(extra) == len(used)):
+            closest = difflib.get_close_matches(extra[0], class_names, n=3, cutoff=0)
+            raise FoproError(
+                f"{self.origin} has classes that are not among the {len(class_names)} known: "
+                f"{some(extra)}. The closest to {extra[0]!r}: {some(closest)}. "
+                "Rename them to match, or remove them."
+            )
+        if extra:
+            logger.warning("%s: leaving out unknown classes: %s.", self.origin, some(extra))
+        weights = None
+        if self.class_weights is not None:
+            weights = np.ones(len(class_names), np.float32)
+            weights[new_label[new_label >= 0]] = self.class_weights[new_label >= 0]
+        labels = new_label[self.labels]
+        renamed = dataclasses.replace(
+            self, labels=labels, class_names=tuple(class_names), class_weights=weights
+        )
+        return renamed.take(labels >= 0) if extra else renamed
+
+    def shots(self, k: int | None, seed: int | None = None) -> "ImageSet":
+        """Up to k readable images of each class, or all of them if k is None.
+
+        They are the first by name. With a seed they are a random draw, and the draw for a
+        larger k contains the draw for a smaller one.
+        """
+        if k is not None and k < 0:
+            raise FoproError(f"The number of shots must be 0 or more; got {k}.")
+
+        def rank(index: int) -> str | bytes:
+            path = self.paths[index]
+            return (
+                path if seed is None else hashlib.sha256(ascii((int(seed), path)).encode()).digest()
+            )
+
+        chosen: list[list[int]] = [[] for _ in self.class_names]
+        for index in sorted(range(len(self)), key=rank):
+            of_class = chosen[self.labels[index]]
+            if len(of_class) != k and self._is_readable(index):
+                of_class.append(index)
+        return self.take([index for of_class in chosen for index in of_class])
+
+    def _is_readable(self, index: int) -> bool:
+        try:
+            decode_image(self.read(index), min_side=1)
+        except UnreadableImage as reason:
+            logger.warning("%s: skipping %s: %s.", self.origin, self.paths[index], reason)
+            return False
+        return True
+
+    def _match(self, class_names: Sequence[str]) -> np.ndarray:
+        """[C] each of this set's classes as an index into class_names, or -1."""
+        index_of = {name: index for index, name in enumerate(class_names)}
+        by_key = group_by_key(class_names)
+        matched: dict[str, str] = {}
+        indices = np.full(len(self.class_names), -1, np.int32)
+        for label, name in enumerate(self.class_names):
+            # An exact match comes first, so that "A" and "a" can be two classes.
+            found = [name] if name in index_of else by_key.get(class_key(name), [])
+            if len(found) > 1:
+                raise FoproError(
+                    f"Class {name!r} of {self.origin} could be {found[0]!r} or {found[1]!r}. "
+                    "Rename it to exactly one of them."
+                )
+            if not found:
+                continue
+            if matched.setdefault(found[0], name) != name:
+                raise FoproError(
+                    f"Classes {matched[found[0]]!r} and {name!r} of {self.origin} both match "
+                    f"{found[0]!r}. Merge them, or rename one."
+                )
+            indices[label] = index_of[found[0]]
+        return indices

@@ -1,0 +1,138 @@
+"""The one image reader: bytes or arrays to RGB, as a viewer shows them."""
+
+import contextlib
+import io
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageCms, ImageOps
+
+from fopro_jax.errors import FoproError
+
+# Just under the size at which Pillow itself refuses a file.
+MAX_PIXELS = 175_000_000
+# Pillow can open more, but some of the others (EPS) start an external program.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO")
+
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+
+pillow_heif.register_heif_opener()
+# Pillow warns about odd metadata without naming the file. The filter is set once because
+# warnings.catch_warnings is not thread-safe.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class UnreadableImage(Exception):
+    """A file that gives no picture. The text is a short reason, fit for labels.csv."""
+
+
+def decode_image(data: bytes, min_side: int | None = None) -> Image.Image:
+    """Decodes the first frame of an image file to upright RGB.
+
+    Args:
+        data: The file's content.
+        min_side: Lets a JPEG decode at 1/2, 1/4 or 1/8 scale, which is several times faster,
+            as long as its short side keeps this many pixels.
+
+    Raises:
+        UnreadableImage: If the file is not a whole image in one of FORMATS.
+    """
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if min_side:
+            image.draft(None, (min_side, min_side))
+        image.load()
+        with contextlib.suppress(Exception):  # Viewers show a photo whose EXIF is damaged.
+            ImageOps.exif_transpose(image, in_place=True)
+        return _flatten(image)
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many types on damaged input.
+        raise UnreadableImage(_reason(data, error)) from error
+
+
+def to_rgb(image: Any) -> Image.Image:
+    """A PIL image or an array as upright RGB. The argument is not changed.
+
+    Arrays are [H, W] or [H, W, 1 to 4]: integers from 0 to 255, uint16, or floats from 0 to 1
+    (from 0 to 255 if any is above 2).
+    """
+    if isinstance(image, Image.Image):
+        return _flatten(ImageOps.exif_transpose(image))
+    array = np.asarray(image)
+    if array.ndim == 3 and array.shape[-1] == 1:
+        array = array[..., 0]
+    has_image_shape = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)
+    if not has_image_shape or array.size == 0 or array.dtype.kind not in "buif":
+        raise FoproError(
+            "An image must be a PIL image, or numbers of shape [height, width] or "
+            f"[height, width, 1 to 4 channels]; got {array.dtype} of shape {array.shape}."
+        )
+    white = 65535 if array.dtype == np.uint16 else 255
+    if not -0.25 <= array.min() <= array.max() <= white + 0.5:  # Resizing can overshoot a little.
+        raise FoproError(
+            f"Pixel values run from {array.min():g} to {array.max():g}. "
+            "Pass the image before normalisation, with values from 0 to 1 or from 0 to 255."
+        )
+    return _flatten(Image.fromarray(_to_8_bits(array, white)))
+
+
+def has_image_header(file: str | Path) -> bool:
+    """Whether a file starts like an image, whatever its name. Decodes nothing."""
+    try:
+        with Image.open(file, formats=FORMATS):
+            return True
+    except Exception:
+        return False
+
+
+def _flatten(image: Image.Image) -> Image.Image:
+    """Any mode to 8-bit RGB, with transparency on white."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        values = np.nan_to_num(np.asarray(image))
+        white = max(255 if image.mode == "F" else 65535, values.max())
+        grey = _to_8_bits(values, white)
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        image = Image.fromarray(grey)
+    elif image.mode == "CMYK" and image.info.get("icc_profile"):
+        with contextlib.suppress(ImageCms.PyCMSError):  # Else the plain formula, below.
+            inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_8_bits(values: np.ndarray, white: float) -> np.ndarray:
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype.kind in "bf" and values.max() <= 2:
+        white = 1
+    return np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+
+
+def _reason(data: bytes, error: Exception) -> str:
+    if not data:
+        return "empty file"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"larger than {MAX_PIXELS:,} pixels"
+    if any(words in str(error).lower() for words in ("truncated", "end of file", "not enough")):
+        return "cut off"
+    is_known_format = data.startswith(_SIGNATURES) or data[8:12] in (b"WEBP", b"avif", b"heic")
+    if is_known_format or not isinstance(error, Image.UnidentifiedImageError):
+        return "damaged or cut off"
+    start = data[:1024].lower()
+    if b"<html" in start or b"<!doctype html" in start:
+        return "not an image (looks like a web page)"
+    if b"<svg" in start:
+        return "not a supported format (an SVG drawing)"
+    if start.startswith(b"version https://git-lfs"):
+        return "not an image (a Git LFS pointer)"
+    return "not an image, or not a supported format"

@@ -1,0 +1,191 @@
+"""Files that list images and labels: CSV, and the lists of WebFG496, WebVision and ImageNet."""
+
+import functools
+import json
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.records import ADDRESS, Shards
+from fopro_jax.data.stores import Files
+from fopro_jax.data.tables import read_lines, read_table
+from fopro_jax.errors import FoproError
+
+MAX_ENTRIES = 50_000_000
+_MAX_STAMPED = 20_000
+_ALIASES = {
+    "path": ("file_path", "image_path", "file_name", "file", "image"),
+    "label": ("class", "class_name", "category"),
+}
+_SUFFIX = r"\.(?i:jpe?g|png|webp|gif|bmp|tiff?|avif|hei[cf]|p[pg]m)"
+_PATH_AT_CLASS = re.compile(rf"[^@]+{_SUFFIX}@(?![^@]*{_SUFFIX}:?\s)[^@]+")
+_PATH_THEN_LABEL = re.compile(rf"(.+{_SUFFIX}):?\s+(.+)")
+_INTEGER = re.compile(r"([0-9]{1,18})(\.0+)?")  # Data frames may save 7 as 7.0.
+
+# Line number, path, label, and the weight of the label's class.
+Entry = tuple[int, str, str, float | None]
+
+
+def open_list(listing: Path, root: Path, class_names: Sequence[str] | None) -> ImageSet:
+    """Indexes a list without opening any image. See sources.open_images for the arguments."""
+    first = next((line for _, line in _content_lines(listing)), "")
+    is_table = listing.suffix.lower() in (".csv", ".tsv") or re.match(r'(?i)"?path"?[,;\t]', first)
+    names_folders = not is_table and _PATH_AT_CLASS.fullmatch(first)
+    entries = _table_entries(listing) if is_table else _text_entries(listing, bool(names_folders))
+    label_of, weight_of = _collect(listing, entries)
+
+    texts = list(dict.fromkeys(label_of.values()))
+    if not names_folders and all(map(_INTEGER.fullmatch, texts)):
+        names, index_of = _integer_classes(listing, texts, class_names)
+    else:
+        names = sorted(texts)
+        index_of = {name: index for index, name in enumerate(names)}
+    weights = np.ones(len(names), np.float32)
+    for text, weight in weight_of.items():
+        weights[index_of[text]] = weight
+
+    root, paths = _make_relative(root, list(label_of))
+    in_shards = bool(ADDRESS.fullmatch(paths[0]))
+    _check_root(listing, root, paths, in_shards)
+    return ImageSet(
+        paths=paths,
+        labels=np.fromiter(map(index_of.get, label_of.values()), np.int32, len(paths)),
+        class_names=tuple(names),
+        class_weights=weights if weight_of else None,
+        origin=str(listing),
+        store=Shards(root) if in_shards else Files(root, _MAX_STAMPED),
+    )
+
+
+def _content_lines(listing: Path) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(map(str.strip, read_lines(listing)), 1):
+        if line and not line.startswith("# "):
+            yield number, line
+
+
+def _table_entries(listing: Path) -> Iterator[Entry]:
+    rows = read_table(
+        listing,
+        ("path", "label"),
+        aliases=_ALIASES,
+        is_data=lambda cells: "." in cells[0] or "/" in cells[0],
+    )
+    return ((line, cells["path"], cells["label"], None) for line, cells in rows)
+
+
+def _text_entries(listing: Path, names_folders: bool) -> Iterator[Entry]:
+    for number, line in _content_lines(listing):
+        weight = None
+        if names_folders:
+            path, _, label = (part.strip() for part in line.rpartition("@"))
+        elif len(parts := line.split()) == 2 and "{" not in line:
+            path, label = parts[0].removesuffix(":"), parts[1]
+        elif brace := re.search(r'\s\{\s*"', line):
+            path = line[: brace.start()].rstrip()
+            try:
+                label, weight = _parse_json(line[brace.start() :])
+            except (ValueError, RecursionError) as error:
+                raise FoproError(
+                    f'{listing}, line {number}: expected JSON such as {{"label": 7, '
+                    '"sample_weight": 1.25} after the path, with a weight of 0 or more.'
+                ) from error
+        elif match := _PATH_THEN_LABEL.fullmatch(line):
+            path, label = match.groups()
+        else:
+            path, _, label = line.replace("\t", " ").rpartition(" ")
+        if not path or not label:
+            form = "path@class" if names_folders else "path label"
+            raise FoproError(f"{listing}, line {number}: expected `{form}`; got {line[:80]!r}.")
+        yield number, path, label, weight
+
+
+@functools.lru_cache(maxsize=4096)  # The lines of a class tend to share their JSON.
+def _parse_json(text: str) -> tuple[str, float | None]:
+    fields = json.loads(text)
+    label, weight = fields.get("label"), fields.get("sample_weight")
+    is_weight = weight is None or (type(weight) in (int, float) and 0 <= weight < 1e30)
+    if type(label) not in (int, float, str) or not is_weight:
+        raise ValueError(text)
+    return str(label), weight
+
+
+def _collect(listing: Path, entries: Iterable[Entry]) -> tuple[dict[str, str], dict[str, float]]:
+    """Each path's label, in the list's order, and each label's last weight."""
+    label_of: dict[str, str] = {}
+    weight_of: dict[str, float] = {}
+    labels: dict[str, str] = {}  # So that a class's lines share one string.
+    for line, path, label, weight in entries:
+        if not path or not label:
+            raise FoproError(
+                f"{listing}, line {line}: the {'label' if path else 'path'} is empty. "
+                "Fill it in, or remove the line."
+            )
+        if label not in labels and re.search("[\ud800-\udfff]", label):
+            raise FoproError(f"{listing}, line {line}: {label!r} is not UTF-8. Save it as UTF-8.")
+        if "\\" in path or "./" in path or "//" in path:
+            path = posixpath.normpath(path.replace("\\", "/"))
+        if label_of.setdefault(path, labels.setdefault(label, label)) != label:
+            raise FoproError(
+                f"{listing}, line {line}: {path} is labelled {label!r} here and "
+                f"{label_of[path]!r} earlier. Keep one of the lines."
+            )
+        if len(label_of) > MAX_ENTRIES:
+            raise FoproError(f"{listing} lists more than {MAX_ENTRIES:,} images. Split it.")
+        if weight is not None:
+            weight_of[label] = weight
+    if not label_of:
+        raise FoproError(f"{listing} lists no images. Give one path and label per line.")
+    return label_of, weight_of
+
+
+def _integer_classes(
+    listing: Path, texts: list[str], known: Sequence[str] | None
+) -> tuple[list[str], dict[str, int]]:
+    """Class names for integer labels, and each label's index among them."""
+
+    def value(text: str) -> int:
+        return int(text.partition(".")[0])
+
+    if known and not all(map(_INTEGER.fullmatch, known)):
+        if (largest := max(map(value, texts))) >= len(known):
+            raise FoproError(
+                f"{listing} has the label {largest}, but the {len(known)} classes are numbered "
+                f"0 to {len(known) - 1}. Check for empty class folders, or label by class name."
+            )
+        return list(known), {text: value(text) for text in texts}
+    # Known classes that are numbers match by value: as folders, "10" would sort before "2".
+    name_of = {value(text): text.partition(".")[0] for text in texts}
+    name_of |= {value(name): name for name in known or () if value(name) in name_of}
+    rank = {number: index for index, number in enumerate(sorted(name_of))}
+    return [name_of[number] for number in rank], {text: rank[value(text)] for text in texts}
+
+
+def _make_relative(root: Path, paths: list[str]) -> tuple[Path, list[str]]:
+    """Moves the root up until it holds every path, so that none is absolute or starts with "..".
+
+    A path can then be joined to any output folder and stay inside it.
+    """
+    root = root.resolve()
+    if not any(path.startswith("/") or path[:3] in ("..", "../") for path in paths):
+        return root, paths
+    absolute = [posixpath.normpath("/" + posixpath.join(root, path).lstrip("/")) for path in paths]
+    if len(set(absolute)) < len(absolute):
+        raise FoproError(f"A file under {root} is listed by two different paths. Keep one.")
+    top = posixpath.commonpath([root, *map(posixpath.dirname, absolute)])
+    return Path(top), [path.removeprefix(top).lstrip("/") for path in absolute]
+
+
+def _check_root(listing: Path, root: Path, paths: list[str], in_shards: bool) -> None:
+    """A few missing images are masked later, but a wrong root would mask them all."""
+    sample = paths[:100] + paths[:: 1 + len(paths) // 100]
+    files = [root / (path.rpartition("@")[0] if in_shards else path) for path in sample]
+    if not any(map(os.path.exists, files)):
+        raise FoproError(
+            f"Cannot find the files that {listing} names, such as {str(files[0])[:300]!r}. "
+            "Set the root to the folder that its paths start from."
+        )

@@ -1,0 +1,56 @@
+"""Square views of a decoded image, made on the host with one resize each."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+_MAX_LOG_ASPECT = math.log(4 / 3)
+_CROP_ATTEMPTS = 10
+
+
+def decode_side(size: int, min_area: float = 1.0) -> int:
+    """The `min_side` for decode_image that leaves the smallest crop `size` pixels wide.
+
+    For center_view, min_area is crop_fraction squared.
+    """
+    return math.ceil(size / math.sqrt(min_area))
+
+
+def center_view(image: Image.Image, size: int, crop_fraction: float = 1.0) -> np.ndarray:
+    """The central square, `crop_fraction` of the short side wide, as uint8 [size, size, 3]."""
+    width, height = image.size
+    side = min(width, height) * crop_fraction
+    box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, box))
+
+
+def random_view(
+    image: Image.Image, size: int, rng: np.random.Generator, *, min_area: float, flip: bool
+) -> np.ndarray:
+    """A random resized crop as uint8 [size, size, 3], mirrored half the time if `flip`."""
+    box = random_box(*image.size, rng, min_area)
+    view = image.resize((size, size), Image.Resampling.BILINEAR, box)
+    if flip and rng.random() < 0.5:
+        view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    return np.asarray(view)
+
+
+def random_box(
+    width: int, height: int, rng: np.random.Generator, min_area: float
+) -> tuple[float, float, float, float]:
+    """(left, top, right, bottom) of min_area to all of the image, with aspect 3:4 to 4:3.
+
+    If no such box fits, it is the largest central box within those aspects.
+    """
+    for share, stretch, x, y in rng.random((_CROP_ATTEMPTS, 4)).tolist():
+        area = width * height * (min_area + share * (1 - min_area))
+        aspect = math.exp((2 * stretch - 1) * _MAX_LOG_ASPECT)
+        box_width, box_height = math.sqrt(area * aspect), math.sqrt(area / aspect)
+        if box_width <= width and box_height <= height:
+            break
+    else:
+        box_width, box_height = min(width, height * 4 / 3), min(height, width * 4 / 3)
+        x = y = 0.5
+    left, top = x * (width - box_width), y * (height - box_height)
+    return left, top, min(left + box_width, width), min(top + box_height, height)
