@@ -1,5 +1,6 @@
 """Files that list images and labels: CSV, and the lists of WebFG496, WebVision and ImageNet."""
 
+import collections
 import functools
 import json
 import os
@@ -25,6 +26,7 @@ _ALIASES = {
 _SUFFIX = r"\.(?i:jpe?g|png|webp|gif|bmp|tiff?|avif|hei[cf]|p[pg]m)"
 _PATH_AT_CLASS = re.compile(rf"[^@]+{_SUFFIX}@(?![^@]*{_SUFFIX}:?\s)[^@]+")
 _PATH_THEN_LABEL = re.compile(rf"(.+{_SUFFIX}):?\s+(.+)")
+_NOT_A_LABEL = re.compile(rf"^{{|{_SUFFIX}$")
 _INTEGER = re.compile(r"([0-9]{1,18})(\.0+)?")  # Data frames may save 7 as 7.0.
 
 # Line number, path, label, and the weight of the label's class.
@@ -39,7 +41,8 @@ def open_list(listing: Path, root: Path, class_names: Sequence[str] | None) -> I
     entries = _table_entries(listing) if is_table else _text_entries(listing, bool(names_folders))
     label_of, weight_of = _collect(listing, entries)
 
-    texts = list(dict.fromkeys(label_of.values()))
+    counts = collections.Counter(label_of.values())
+    texts = list(counts)
     if not names_folders and all(map(_INTEGER.fullmatch, texts)):
         names, index_of = _integer_classes(listing, texts, class_names)
     else:
@@ -50,15 +53,25 @@ def open_list(listing: Path, root: Path, class_names: Sequence[str] | None) -> I
         weights[index_of[text]] = weight
 
     root, paths = _make_relative(root, list(label_of))
-    in_shards = bool(ADDRESS.fullmatch(paths[0]))
-    _check_root(listing, root, paths, in_shards)
+    _check_root(listing, root, paths)
+    # A title or a total would pass for a class of one image, and turn integers into names.
+    for path, label in zip(paths, label_of.values(), strict=True):
+        if (
+            counts[label] == 1
+            and not re.search(rf"/|@|{_SUFFIX}", path)
+            and not _exists(root, path)
+        ):
+            raise FoproError(
+                f"{listing}: {path!r}, labelled {label!r}, is not a file. "
+                "If that line is a title, a header or a total, remove it."
+            )
     return ImageSet(
         paths=paths,
         labels=np.fromiter(map(index_of.get, label_of.values()), np.int32, len(paths)),
         class_names=tuple(names),
         class_weights=weights if weight_of else None,
         origin=str(listing),
-        store=Shards(root) if in_shards else Files(root, _MAX_STAMPED),
+        store=Shards(root) if ADDRESS.fullmatch(paths[0]) else Files(root, _MAX_STAMPED),
     )
 
 
@@ -98,7 +111,7 @@ def _text_entries(listing: Path, names_folders: bool) -> Iterator[Entry]:
             path, label = match.groups()
         else:
             path, _, label = line.replace("\t", " ").rpartition(" ")
-        if not path or not label:
+        if not path or not label or _NOT_A_LABEL.search(label):
             form = "path@class" if names_folders else "path label"
             raise FoproError(f"{listing}, line {number}: expected `{form}`; got {line[:80]!r}.")
         yield number, path, label, weight
@@ -177,15 +190,19 @@ def _make_relative(root: Path, paths: list[str]) -> tuple[Path, list[str]]:
     if len(set(absolute)) < len(absolute):
         raise FoproError(f"A file under {root} is listed by two different paths. Keep one.")
     top = posixpath.commonpath([root, *map(posixpath.dirname, absolute)])
-    return Path(top), [path.removeprefix(top).lstrip("/") for path in absolute]
+    return Path(top), [path.removeprefix(top).lstrip("/") or "." for path in absolute]
 
 
-def _check_root(listing: Path, root: Path, paths: list[str], in_shards: bool) -> None:
+def _check_root(listing: Path, root: Path, paths: list[str]) -> None:
     """A few missing images are masked later, but a wrong root would mask them all."""
     sample = paths[:100] + paths[:: 1 + len(paths) // 100]
-    files = [root / (path.rpartition("@")[0] if in_shards else path) for path in sample]
-    if not any(map(os.path.exists, files)):
+    if not any(_exists(root, path) for path in sample):
         raise FoproError(
-            f"Cannot find the files that {listing} names, such as {str(files[0])[:300]!r}. "
+            f"Cannot find the files that {listing} names, such as {str(root / paths[0])[:300]!r}. "
             "Set the root to the folder that its paths start from."
         )
+
+
+def _exists(root: Path, path: str) -> bool:
+    address = ADDRESS.fullmatch(path)
+    return os.path.exists(root / (address[1] if address else path))  # noqa: PTH110 (never raises)

@@ -26,12 +26,13 @@ def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Iterable[Any
     Open a file with newline="", encoding="utf-8" and errors="surrogateescape"; the last keeps
     file names that are not UTF-8.
     """
-    writer = csv.writer(stream, lineterminator="\n")
+    plain = csv.writer(stream, lineterminator="\n")
+    quoted = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in itertools.chain([header], rows):
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str | Path) and _FORMULA.match(str(cell)) else cell
-            for cell in row
-        )
+        cells = [_escape(str(cell)) if isinstance(cell, str | Path) else cell for cell in row]
+        # The plain writer leaves these bare, and they would not read back.
+        is_fragile = any(isinstance(c, str) and ("\r" in c or c.startswith(" ")) for c in cells)
+        (quoted if is_fragile else plain).writerow(cells)
 
 
 def read_table(
@@ -53,7 +54,7 @@ def read_table(
         columns: Columns that the header must have.
         optional: Columns that read as "" if the header lacks them.
         aliases: Other names that a column may go by.
-        verbatim: Columns whose surrounding spaces are kept.
+        verbatim: Columns that keep trailing spaces, and leading ones inside quotes.
         is_data: Allows a file with no header and exactly `columns`, if its first row passes.
     """
     names = {name: [name, *(aliases or {}).get(name, ())] for name in (*columns, *optional)}
@@ -68,7 +69,7 @@ def read_table(
     reader = csv.reader(
         itertools.chain(head[start:], lines),
         delimiter=delimiter,
-        skipinitialspace=not verbatim,
+        skipinitialspace=True,
         strict=True,
     )
     line = start + 1
@@ -144,6 +145,10 @@ def _header_key(name: str) -> str:
 
 def _position(header: list[str], names: Sequence[str]) -> int | None:
     return next((header.index(key) for key in map(_header_key, names) if key in header), None)
+
+
+def _escape(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _cell(row: list[str], position: int | None, verbatim: bool) -> str:

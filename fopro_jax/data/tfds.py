@@ -73,6 +73,8 @@ def open_tfds(spec: str, data_dir: Path | None) -> ImageSet:
         else:
             raw = tfds.decode.DeserializeMethod.RAW_BYTES
             source = builder.as_data_source(split, deserialize_method=raw)
+            if len(source) != split_info.num_examples:
+                raise FoproError(f"{spec}: TFDS cannot slice Parquet files. Use a whole split.")
             store = Examples(source, image_key, folder / "dataset_info.json")
             records = ((f"{row:09d}", payload) for row, payload in enumerate(source))
         for path, payload in tqdm(

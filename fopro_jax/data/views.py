@@ -43,7 +43,8 @@ def random_box(
 
     If no such box fits, it is the largest central box within those aspects.
     """
-    for share, stretch, x, y in rng.random((_CROP_ATTEMPTS, 4)).tolist():
+    (x, y), *attempts = rng.random((1 + _CROP_ATTEMPTS, 2)).tolist()
+    for share, stretch in attempts:
         area = width * height * (min_area + share * (1 - min_area))
         aspect = math.exp((2 * stretch - 1) * _MAX_LOG_ASPECT)
         box_width, box_height = math.sqrt(area * aspect), math.sqrt(area / aspect)

@@ -1,0 +1,91 @@
+import colorsys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from fopro_jax.data import augment as aug
+from fopro_jax.errors import FoproError
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (4, 12, 16, 3), np.uint8)
+IMAGE = np.float32(IMAGES[0] / 255)
+augment = jax.jit(aug.augment, static_argnums=(2, 3))
+
+
+def keys(count):
+    return jax.random.split(jax.random.key(0), count)
+
+
+def test_no_ops_only_normalises():
+    expected = (IMAGES / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    np.testing.assert_allclose(augment(keys(4), IMAGES, (), jnp.float32), expected, atol=1e-5)
+    assert augment(keys(4), IMAGES, (), jnp.bfloat16).dtype == jnp.bfloat16
+
+
+def test_an_unknown_op_lists_the_known():
+    with pytest.raises(FoproError, match=r"'gray'.*grey"):
+        aug.augment(keys(4), IMAGES, ("gray",))
+
+
+def test_a_result_depends_on_its_key_and_not_on_its_batch():
+    ops = ("random_ops", "grey", "blur", "rotate", "lighting")
+    whole = augment(keys(4), IMAGES, ops, jnp.float32)
+    assert np.isfinite(whole).all()
+    np.testing.assert_allclose(
+        augment(keys(4)[2:], IMAGES[2:], ops, jnp.float32), whole[2:], 0, 1e-3
+    )
+    assert np.abs(augment(keys(4)[::-1], IMAGES, ops, jnp.float32) - whole).mean() > 0.1
+
+
+def test_jitter_matches_its_definition():
+    def luma(image):
+        return (image @ [0.299, 0.587, 0.114])[..., None]
+
+    image = np.clip(1.2 * IMAGE, 0, 1)
+    image = 0.8 * image + 0.2 * luma(image).mean()
+    image = np.clip(1.4 * image - 0.4 * luma(image), 0, 1)
+    hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in image.reshape(-1, 3)]
+    expected = [colorsys.hsv_to_rgb((h - 0.32) % 1, s, v) for h, s, v in hsv]
+    actual = jax.jit(aug.jitter)(IMAGE, np.float32([0.75, 0.25, 1, 0.1]))
+    np.testing.assert_allclose(actual.reshape(-1, 3), expected, atol=1e-5)
+
+
+def test_rotate_matches_scipy():
+    expected = ndimage.rotate(IMAGE, -22.5, reshape=False, order=1, mode="grid-constant")
+    np.testing.assert_allclose(jax.jit(aug.rotate)(IMAGE, np.float32([0.75])), expected, atol=1e-5)
+
+
+def test_warp_is_the_identity_at_its_centre_and_shifts_by_a_share():
+    image, warp = np.tile(IMAGE, (3, 2, 1))[:25, :25], jax.jit(aug.warp)
+    np.testing.assert_allclose(warp(image, np.float32([0.5] * 6)), image, atol=1e-5)
+    shifted = warp(image, np.float32([0.5] * 5 + [1]))
+    np.testing.assert_allclose(shifted[:, :-2], image[:, 2:], atol=1e-5)
+
+
+def test_blur_matches_scipy_away_from_the_edges():
+    image = np.tile(IMAGE, (10, 7, 1))[:112]
+    expected = ndimage.gaussian_filter(image, (1, 1, 0))
+    actual = jax.jit(aug.blur)(image, np.float32([0, 1]))
+    np.testing.assert_allclose(actual[5:-5, 5:-5], expected[5:-5, 5:-5], atol=1e-4)
+
+
+def test_grey_and_lighting_have_their_stated_rates():
+    pixels = np.tile(np.uint8([200, 100, 50]), (2000, 1, 1, 1))
+
+    def colours(op):
+        result = np.asarray(augment(keys(2000), pixels, (op,), jnp.float32))
+        return result[:, 0, 0] * aug.IMAGENET_STD + aug.IMAGENET_MEAN
+
+    assert np.mean(np.ptp(colours("grey"), axis=1) < 1e-5) == pytest.approx(0.2, abs=0.03)
+    variances = np.linalg.eigvalsh(np.cov(colours("lighting").T))
+    np.testing.assert_allclose(variances**0.5, [0.00045, 0.00188, 0.02175], rtol=0.1)
+
+
+def test_random_ops_without_colour_always_act_and_keep_the_hue():
+    red = np.tile(IMAGES[0, ..., :1], (32, 14, 10, 1)) * np.uint8([1, 0, 0])
+    result = np.asarray(augment(keys(32), red, ("random_ops_no_colour",), jnp.float32))
+    result = result * aug.IMAGENET_STD + aug.IMAGENET_MEAN
+    np.testing.assert_allclose(result[..., 1], result[..., 2], atol=1e-5)
+    assert np.mean(np.abs(result - red / 255).max(axis=(1, 2, 3)) > 0.01) > 0.85

@@ -1,0 +1,80 @@
+import os
+
+import pytest
+from PIL import Image
+
+from fopro_jax.data.sources import find_images, open_images
+from fopro_jax.errors import FoproError
+
+
+def make(root, *paths):
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(ascii(path))
+    return root
+
+
+def test_litter_is_ignored_and_odd_names_are_kept(tmp_path, caplog):
+    kept = ["cat/a.jpg", "cat/b.jpg;w=960", "cat/no_suffix", "cat/sub/a.jpg", "dog/\udce9.jpg"]
+    make(tmp_path, *kept, ".ipynb_checkpoints/a.jpg", "__MACOSX/cat/a.jpg", "cat/._a.jpg")
+    make(tmp_path, "cat/Thumbs.db", "cat/@eaDir/a.jpg/s.jpg", "cat/a.json", "cat/IMG.MOV")
+    make(tmp_path, "cat/a.jpg:Zone.Identifier", "cat/Icon\r", "bird/desktop.ini", "loose.jpg")
+    os.mkfifo(tmp_path / "cat/pipe.txt")
+    os.mkfifo(tmp_path / "cat/pipe.jpg")
+    Image.new("L", (4, 4)).save(tmp_path / "dog/\udcff.html", "PNG")
+    images = open_images(tmp_path)
+    assert images.paths == [*kept, "dog/\udcff.html"]
+    assert images.class_names == ("cat", "dog")
+    assert images.labels.tolist() == [0, 0, 0, 0, 1, 1]
+    assert images.read(4) == ascii(kept[4]).encode()
+    assert "'bird'" in caplog.text and "'loose.jpg'" in caplog.text
+
+
+def test_links_are_followed_without_loops(tmp_path):
+    web = make(tmp_path, "web/cat/a.jpg", "elsewhere/b.jpg") / "web"
+    links = {"dog": "../elsewhere", "cat/up": "..", "cat/top": "../..", "cat/here": ".", "all": "."}
+    for link, target in (links | {"cat/gone.jpg": "nothing", "cat/self": "self"}).items():
+        (web / link).symlink_to(target)
+    assert open_images(web).paths == ["cat/a.jpg", "cat/gone.jpg", "cat/self", "dog/b.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        ([], "holds no images"),
+        (["a.jpg"], "no class folders"),
+        (["train/cat/a.jpg", "test/cat/a.jpg", "samples/a.jpg"], r"such as .*/train\."),
+        (["web/cat/a.jpg", "real/cat/a.jpg"], r"such as .*/web\."),
+        (["Train/cat/a.jpg"], "splits"),
+        (["train/a.jpg", "test/a.jpg"], "splits"),
+    ],
+)
+def test_the_wrong_level_says_what_to_pass(tmp_path, paths, message):
+    with pytest.raises(FoproError, match=message):
+        open_images(make(tmp_path, *paths))
+
+
+def test_train_can_be_a_class(tmp_path):
+    make(tmp_path, "train/bing/a.jpg", "bus/bing/a.jpg")
+    assert open_images(tmp_path).class_names == ("bus", "train")
+
+
+def test_names_that_differ_only_by_spacing_are_both_reported(tmp_path, caplog):
+    assert len(open_images(make(tmp_path, "a b/1.jpg", "a_b/1.jpg")).class_names) == 2
+    assert "'a b', 'a_b'" in caplog.text
+
+
+def test_the_webfg_filter_list_excludes_files(tmp_path):
+    make(tmp_path, "train/001.Finch/a 1.jpg", "train/001.Finch/b.jpg", "val/001.Finch/a 1.jpg")
+    (tmp_path / "train-list-filter.txt").write_text("train/001.Finch/a 1.jpg: 0\n\n")
+    assert open_images(tmp_path / "train").paths == ["001.Finch/b.jpg"]
+    assert open_images(tmp_path / "val").paths == ["001.Finch/a 1.jpg"]
+
+
+def test_find_images(tmp_path):
+    make(tmp_path, "z.txt", "d/b.jpg", "d/a/c.jpg", "d/.DS_Store", "empty/notes.txt")
+    found = find_images([tmp_path / "z.txt", tmp_path / "d", tmp_path / "d/b.jpg"])
+    assert found == [tmp_path / name for name in ("z.txt", "d/a/c.jpg", "d/b.jpg")]
+    for name, message in [("empty", "holds no images"), ("absent", "Cannot find")]:
+        with pytest.raises(FoproError, match=message):
+            find_images([tmp_path / name])

@@ -1,0 +1,145 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fopro_jax.data.images import UnreadableImage, decode_image, to_rgb
+from fopro_jax.data.sources import find_images
+from fopro_jax.errors import FoproError
+
+FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM"]
+
+
+def photo(width=64, height=48):
+    coarse = np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def encode(image, format, **options):
+    stream = io.BytesIO()
+    image.save(stream, format, **options)
+    return stream.getvalue()
+
+
+def distance(a, b):
+    return np.abs(np.asarray(a, float) - np.asarray(b, float)).mean()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_each_format_loads_whole_and_is_refused_when_cut_off(format):
+    data = encode(photo(), format)
+    assert distance(decode_image(data), photo()) < 8
+    with pytest.raises(UnreadableImage, match="cut off"):
+        decode_image(data[: len(data) * 3 // 4], min_side=8)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+def test_exif_rotation_is_applied_once(format):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encode(photo().transpose(Image.Transpose.ROTATE_90), format, exif=exif.tobytes())
+    assert distance(decode_image(data), photo()) < 8
+    assert distance(to_rgb(Image.open(io.BytesIO(data))), photo()) < 8
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize("exif", [b"Exif\0\0junk", b"Exif\0\0II*\0\x08\0\0\0\xff\xff"])
+def test_damaged_exif_does_not_lose_the_photo(exif):
+    assert distance(decode_image(encode(photo(), "JPEG", exif=exif)), photo()) < 8
+
+
+@pytest.mark.parametrize("mode", ["CMYK", "LAB"])
+def test_other_colour_spaces(mode):
+    assert distance(decode_image(encode(photo().convert(mode), "TIFF")), photo()) < 3
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [("RGBA", {}), ("LA", {}), ("P", {"transparency": 0}), ("I;16", {"transparency": 0})],
+)
+def test_transparency_is_white(mode, options):
+    image = decode_image(encode(Image.new(mode, (4, 4)), "PNG", **options))
+    assert image.getpixel((0, 0)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
+def test_16_bits_are_scaled(format):
+    image = Image.fromarray(np.array([[0, 100 * 257, 65535]], np.uint16))
+    assert np.asarray(decode_image(encode(image, format)))[0, :, 0].tolist() == [0, 100, 255]
+
+
+def test_an_animation_gives_its_first_frame():
+    first, second = (Image.new("RGB", (4, 4), colour) for colour in ("red", "blue"))
+    data = encode(first, "GIF", save_all=True, append_images=[second])
+    assert decode_image(data).getpixel((0, 0)) == (255, 0, 0)
+
+
+@pytest.mark.parametrize(("min_side", "size"), [(None, 480), (241, 480), (240, 240), (100, 120)])
+def test_reduced_decoding_keeps_the_short_side(min_side, size):
+    assert decode_image(encode(photo(640, 480), "JPEG"), min_side).height == size
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "empty file"),
+        (b"\n<!DOCTYPE html><title>404</title>", "web page"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 4 4\n", "not a supported format"),
+    ],
+)
+def test_reasons(data, reason):
+    with pytest.raises(UnreadableImage, match=reason):
+        decode_image(data)
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+@pytest.mark.parametrize("side", [13_300, 100_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    data = encode(photo(), "PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    with pytest.raises(UnreadableImage, match="larger than"):
+        decode_image(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "WEBP"])
+def test_damaged_bytes_give_a_picture_or_a_reason(format):
+    rng, original = np.random.default_rng(0), encode(photo(), format)
+    for _ in range(50):
+        data = np.frombuffer(original, np.uint8).copy()
+        data[rng.integers(12, len(data), 3)] = rng.integers(0, 256, 3)
+        try:
+            assert decode_image(data.tobytes()).mode == "RGB"
+        except UnreadableImage as reason:
+            assert str(reason)
+
+
+def test_arrays_of_any_usual_type_agree():
+    pixels = np.asarray(photo())
+    opaque = np.dstack([pixels, np.full(pixels.shape[:2], 255, np.uint8)])
+    for array in (pixels / 255, pixels * 1.0, pixels.tolist(), pixels * np.uint16(257), opaque):
+        np.testing.assert_array_equal(to_rgb(array), pixels)
+    np.testing.assert_array_equal(to_rgb(pixels[..., :1]), pixels[..., [0, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    "array", [np.zeros((3, 8, 8)), np.full((8, 8), -2.0), np.full((8, 8), np.nan), "cat.jpg"]
+)
+def test_arrays_that_are_not_pictures_are_refused(array):
+    with pytest.raises(FoproError):
+        to_rgb(array)
+
+
+def test_real_files_load_and_their_orientations_agree(shared):
+    files = find_images([shared("messy")])
+    images = {file.name: decode_image(file.read_bytes(), 64) for file in files}
+    assert len(files) == 267
+    for orientation in (3, 6, 8):
+        assert distance(images[f"Landscape_{orientation}.jpg"], images["Landscape_1.jpg"]) < 5
+    for name in ("hopper.Lab.tif", "hopper.avif", "hopper.gif"):
+        assert distance(images[name], images["hopper.png"]) < 10
+    assert distance(images["pil_sample_cmyk.jpg"], images["pil_sample_rgb.jpg"]) < 10

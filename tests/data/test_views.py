@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from fopro_jax.data.views import center_view, decode_side, random_box, random_view
+
+
+def test_center_view_equals_resize_then_crop():
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 192, 3), np.uint8))
+    expected = image.resize((96, 64), Image.Resampling.BICUBIC).crop((20, 4, 76, 60))
+    np.testing.assert_allclose(center_view(image, 56, 0.875), np.asarray(expected, int), atol=1)
+
+
+def test_random_boxes_cover_their_range_and_stay_inside():
+    rng = np.random.default_rng(0)
+    left, top, right, bottom = np.array([random_box(90, 80, rng, 0.2) for _ in range(2000)]).T
+    area, aspect = (right - left) * (bottom - top) / 7200, (right - left) / (bottom - top)
+    assert min(left.min(), top.min()) >= 0 and right.max() <= 90 and bottom.max() <= 80
+    assert 0.2 <= area.min() < 0.21 and area.max() > 0.95
+    assert 3 / 4 <= aspect.min() < 0.76 and 1.32 < aspect.max() <= 4 / 3
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 900), (900, 2)])
+def test_any_shape_gives_a_view(shape):
+    image = Image.new("RGB", shape, (1, 2, 3))
+    random = random_view(image, 8, np.random.default_rng(0), min_area=0.8, flip=True)
+    for view in (random, center_view(image, 8, 0.875)):
+        np.testing.assert_array_equal(view, np.tile(np.uint8([1, 2, 3]), (8, 8, 1)), strict=True)
+
+
+@pytest.mark.parametrize(("flip", "share"), [(False, 0), (True, 0.5)])
+def test_flips(flip, share):
+    ramp = Image.linear_gradient("L").transpose(Image.Transpose.TRANSPOSE).convert("RGB")
+    rng = np.random.default_rng(0)
+    views = np.array([random_view(ramp, 4, rng, min_area=0.5, flip=flip) for _ in range(200)])
+    assert np.mean(views[:, 0, 0, 0] > views[:, 0, -1, 0]) == pytest.approx(share, rel=0.2)
+
+
+def test_decode_side():
+    assert [decode_side(224, area) for area in (1, 0.875**2, 0.25)] == [224, 256, 448]
