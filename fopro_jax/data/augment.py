@@ -145,7 +145,7 @@ def _turn_hue(image: jax.Array, turns: jax.Array) -> jax.Array:
         green - blue,
         jnp.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
     )
-    sextant = hue_times_chroma / jnp.maximum(chroma, 1e-6) + 6 * turns + np.float32([5, 3, 1])
+    sextant = hue_times_chroma / jnp.maximum(chroma, 1e-6) + 6 * turns + jnp.array([5, 3, 1])
     sextant -= 6 * jnp.floor(sextant / 6)
     return value - chroma * jnp.minimum(sextant, 4 - sextant).clip(0, 1)
 
