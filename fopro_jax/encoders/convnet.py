@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.layers import BatchNorm, Conv, conv_bn, max_pool, pooled
+from fopro_jax.encoders.convolution import max_pool
+from fopro_jax.encoders.layers import BatchNorm, Conv, conv_bn, pooled
 
 
 def _plain_block(x: jax.Array, groups: BatchGroups | None, *, width: int, stride: int) -> jax.Array:

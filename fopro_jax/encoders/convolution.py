@@ -1,25 +1,177 @@
-"""Convolution that avoids the slow paths of XLA on CPUs."""
+"""Convolution and max pooling, by routes that avoid XLA's slow paths on CPUs.
 
+Accelerators get XLA's own operations. All routes compute the same function.
+"""
+
+import itertools
+import math
+from functools import partial, reduce
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Convolves x [B, H, W, I] with kernel [K, K, I, O], padding each side with K // 2 zeros."""
-    size, (_, height, width, _) = len(kernel), x.shape
-    pad = size // 2
-    if jax.default_backend() != "cpu" or max(height, width) > 2 * stride:
-        return jax.lax.conv_general_dilated(
-            x,
-            kernel,
-            (stride, stride),
-            [(pad, pad)] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    if jax.default_backend() != "cpu":
+        return _xla_convolve(x, kernel, stride)
+    size, output_side = len(kernel), -(-max(x.shape[1:3]) // stride)
+    if size == 1:
+        return x[:, ::stride, ::stride] @ kernel[0, 0]
+    if size == 3 and output_side <= 2:
+        return _convolve_tap_by_tap(x, kernel, stride)
+    if output_side <= 4:
+        return _convolve_patches(x, kernel, stride)
+    return _convolve_large(x, kernel, stride)
+
+
+def _xla_convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    padding = [(len(kernel) // 2,) * 2] * 2
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _convolve_tap_by_tap(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """One product for each kernel tap, over the pixels it meets. Tiny maps are mostly padding."""
+    batch, height, width, inputs = x.shape
+    pad = len(kernel) // 2
+    rows, columns = range(0, height, stride), range(0, width, stride)
+    # Unstacked, not indexed: the gradient is then one concatenation, not a sum of padded arrays.
+    pixels = jnp.unstack(x.reshape(batch, -1, inputs), axis=1)
+    taps = jnp.unstack(kernel.reshape(-1, *kernel.shape[2:]))
+    terms: dict[tuple[int, int], list[jax.Array]] = {
+        p: [] for p in itertools.product(rows, columns)
+    }
+    for (i, j), tap in zip(itertools.product(range(-pad, pad + 1), repeat=2), taps, strict=True):
+        if met := [(r, c) for r, c in terms if 0 <= r + i < height and 0 <= c + j < width]:
+            products = jnp.concatenate([pixels[(r + i) * width + c + j] for r, c in met]) @ tap
+            for position, term in zip(met, jnp.split(products, len(met)), strict=True):
+                terms[position].append(term)
+    outputs = jnp.stack([reduce(jnp.add, parts) for parts in terms.values()], axis=1)
+    return outputs.reshape(batch, len(rows), len(columns), -1)
+
+
+def _windows(padded: jax.Array, size: int, stride: int) -> list[jax.Array]:
+    """For each place in a size x size window, the pixel that every window has there."""
+    batch, height, width, channels = padded.shape
+    return [
+        jax.lax.slice(
+            padded,
+            (0, i, j, 0),
+            (batch, height - size + 1 + i, width - size + 1 + j, channels),
+            (1, stride, stride, 1),
         )
-    x = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
-    taps = [
-        x[:, i : i + height : stride, j : j + width : stride]
-        for i in range(size)
-        for j in range(size)
+        for i, j in np.ndindex(size, size)
     ]
-    return jnp.concatenate(taps, -1) @ kernel.reshape(-1, kernel.shape[-1])
+
+
+def _pad(x: jax.Array, margin: int, value: float = 0) -> jax.Array:
+    return jnp.pad(x, ((0, 0), (margin, margin), (margin, margin), (0, 0)), constant_values=value)
+
+
+def _convolve_patches(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    size = len(kernel)
+    patches = jnp.concatenate(_windows(_pad(x, size // 2), size, stride), axis=-1)
+    y = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
+    return y.reshape(*patches.shape[:3], -1)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _convolve_large(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """XLA's convolution, with the kernel's gradient as one matrix product where that pays."""
+    return _xla_convolve(x, kernel, stride)
+
+
+def _convolve_large_forward(
+    x: jax.Array, kernel: jax.Array, stride: int
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    return _xla_convolve(x, kernel, stride), (x, kernel)
+
+
+def _convolve_large_backward(
+    stride: int, saved: tuple[jax.Array, jax.Array], dy: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    x, kernel = saved
+    dx, dkernel = jax.vjp(partial(_xla_convolve, stride=stride), x, kernel)[1](dy)
+    if stride == 1:
+        dkernel = _kernel_gradient_from_shifts(x, dy, len(kernel))
+    elif len(kernel) > 3:
+        dkernel = _kernel_gradient_from_patches(x, dy, len(kernel), stride)
+    return dx, dkernel
+
+
+def _kernel_gradient_from_shifts(x: jax.Array, dy: jax.Array, size: int) -> jax.Array:
+    """At stride 1: rows shift in x and columns in dy, which takes 2K copies instead of K * K."""
+    batch, height, width, inputs = x.shape
+    x = jnp.pad(x, ((0, 0), (size // 2,) * 2, (0, 0), (0, 0)))
+    dy = jnp.pad(dy, ((0, 0), (0, 0), (size // 2,) * 2, (0, 0)))
+    x = jnp.concatenate([x[:, i : i + height] for i in range(size)], axis=-1)
+    dy = jnp.concatenate([dy[:, :, j : j + width] for j in reversed(range(size))], axis=-1)
+    pixels = batch * height * width
+    products = x.reshape(pixels, -1).T @ dy.reshape(pixels, -1)
+    return products.reshape(size, inputs, size, -1).swapaxes(1, 2)
+
+
+def _kernel_gradient_from_patches(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:
+    """For a wide kernel on few channels, where a gather copies whole rows of each patch."""
+    _, rows, columns, outputs = dy.shape
+    shape = (size, size, x.shape[-1])
+    tops, lefts = stride * np.indices((rows, columns), np.int32).reshape(2, -1)
+
+    def patches_of(image: jax.Array) -> jax.Array:
+        return jax.vmap(lambda i, j: jax.lax.dynamic_slice(image, (i, j, 0), shape))(tops, lefts)
+
+    patches = jax.vmap(patches_of)(_pad(x, size // 2))
+    products = dy.reshape(-1, outputs).T @ patches.reshape(-1, math.prod(shape))
+    return products.T.reshape(*shape, outputs)
+
+
+_convolve_large.defvjp(_convolve_large_forward, _convolve_large_backward)
+
+
+def max_pool(x: jax.Array, size: int = 2, padding: int = 0) -> jax.Array:
+    """Max pooling of x [B, H, W, C] with stride 2, over windows of 2 or 3 pixels a side."""
+    if jax.default_backend() != "cpu":
+        return nn.max_pool(x, (size, size), (2, 2), [(padding, padding)] * 2)
+    return _max_pool(x, size, padding, x.shape[1:3])
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
+def _max_pool(x: jax.Array, size: int, padding: int, sides: tuple[int, ...]) -> jax.Array:
+    return reduce(jnp.maximum, _windows(_pad(x, padding, -np.inf), size, 2))
+
+
+def _max_pool_forward(
+    x: jax.Array, size: int, padding: int, sides: tuple[int, ...]
+) -> tuple[jax.Array, jax.Array]:
+    candidates = _windows(_pad(x, padding, -np.inf), size, 2)
+    y = reduce(jnp.maximum, candidates)
+    winner = jnp.zeros(y.shape, jnp.int8)
+    for place in reversed(range(size * size)):  # The first of equals wins, as in PyTorch.
+        winner = jnp.where(candidates[place] == y, place, winner)
+    return y, winner
+
+
+def _max_pool_backward(
+    size: int, padding: int, sides: tuple[int, ...], winner: jax.Array, dy: jax.Array
+) -> tuple[jax.Array]:
+    """Each pixel collects from the windows that it won, where XLA would scatter."""
+    batch, rows, columns, channels = dy.shape
+
+    def won(i: int, j: int) -> jax.Array:
+        gradient = jnp.where(winner == i * size + j, dy, 0)
+        return jnp.pad(gradient, ((0, 0), (i // 2, 1 - i // 2), (j // 2, 1 - j // 2), (0, 0)))
+
+    def pixels(row_parity: int, column_parity: int) -> jax.Array:
+        places = itertools.product(range(row_parity, size, 2), range(column_parity, size, 2))
+        return reduce(jnp.add, itertools.starmap(won, places))
+
+    dx = jnp.stack([jnp.stack([pixels(a, 0), pixels(a, 1)], axis=3) for a in (0, 1)], axis=2)
+    dx = dx.reshape(batch, 2 * rows + 2, 2 * columns + 2, channels)
+    return (dx[:, padding : padding + sides[0], padding : padding + sides[1]],)
+
+
+_max_pool.defvjp(_max_pool_forward, _max_pool_backward)

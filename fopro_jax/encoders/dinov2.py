@@ -86,9 +86,33 @@ def _embed(images: jax.Array, groups: BatchGroups | None, *, width: int) -> jax.
     return _Tokens(name="tokens")(patches).astype(images.dtype)
 
 
+def _has_flash_attention(dtype: jnp.dtype) -> bool:
+    """cuDNN's fused attention takes half precision, on NVIDIA GPUs from Ampere on."""
+    device = jax.local_devices()[0]
+    return (
+        dtype in (jnp.bfloat16, jnp.float16)
+        and "cuda" in device.client.platform_version
+        and float(device.compute_capability) >= 8
+    )
+
+
 def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     """Softmax attention of query [B, Q, heads, d] over key and value [B, T, heads, d]."""
-    return jax.nn.dot_product_attention(query, key, value)
+    if query.shape[1] > 1 and _has_flash_attention(query.dtype):
+        return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+    scores = jnp.matmul(
+        query * _HEAD_WIDTH**-0.5, key.swapaxes(2, 3), preferred_element_type=jnp.float32
+    )
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    # Normalising after the product divides d numbers for each query instead of T.
+    mixed = (weights.astype(value.dtype) @ value) / weights.sum(-1, keepdims=True)
+    return mixed.astype(value.dtype).swapaxes(1, 2)
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    """The exact GELU. jax.nn.gelu goes through erfc, which takes three times as long on a CPU."""
+    return (0.5 * x * (1 + jax.lax.erf(x.astype(jnp.float32) * 0.5**0.5))).astype(x.dtype)
 
 
 def _layer(x: jax.Array, groups: BatchGroups | None, *, keep: int | None = None) -> jax.Array:
@@ -105,7 +129,7 @@ def _layer(x: jax.Array, groups: BatchGroups | None, *, keep: int | None = None)
     y = dense(width, name="out")(y.reshape(batch, -1, width))
     x = x[:, :keep] + _LayerScale(name="layer_scale1")(y)
     y = dense(4 * width, name="fc1")(norm(name="norm2")(x))
-    y = dense(width, name="fc2")(nn.gelu(y, approximate=False))
+    y = dense(width, name="fc2")(gelu(y))
     return x + _LayerScale(name="layer_scale2")(y)
 
 

@@ -92,11 +92,6 @@ def conv_bn(
     return BatchNorm(name=f"bn{tag}")(x, groups)
 
 
-def max_pool(x: jax.Array, size: int = 2, padding: int = 0) -> jax.Array:
-    """Max pooling with stride 2."""
-    return nn.max_pool(x, (size, size), (2, 2), [(padding, padding)] * 2)
-
-
 def average_pool(x: jax.Array) -> jax.Array:
     """float[B, H, W, C] to float32[B, C]."""
     return x.mean((1, 2), dtype=jnp.float32)

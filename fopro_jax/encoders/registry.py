@@ -75,10 +75,12 @@ def load_variables(name: str, weights: str, *, image_size: int, seed: int = 0) -
     path = _weights_file(name, weights)
     if path is not None:
         return _convert(name, read_state_dict(path), None, str(weights))
-    size = _spec(name).min_size
-    variables = jax.jit(create_encoder(name).init)(
-        jax.random.key(seed), jnp.zeros((1, size, size, 3))
+    # This runs once, and optimising its random generators would take several times as long.
+    init = jax.jit(
+        create_encoder(name).init, compiler_options={"xla_backend_optimization_level": 0}
     )
+    size = _spec(name).min_size
+    variables = init(jax.random.key(seed), jnp.zeros((1, size, size, 3)))
     return {"batch_stats": {}, **variables}
 
 

@@ -7,7 +7,8 @@ import flax.linen as nn
 import jax
 
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.layers import conv_bn, max_pool, pooled
+from fopro_jax.encoders.convolution import max_pool
+from fopro_jax.encoders.layers import conv_bn, pooled
 
 _SLOPE = 0.1
 
