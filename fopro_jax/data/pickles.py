@@ -16,7 +16,7 @@ import re
 import struct
 import zipfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import ml_dtypes
@@ -134,6 +134,10 @@ def _tensor(
     return np.ndarray(shape, storage.dtype, flat, offset * storage.itemsize, byte_strides)
 
 
+def _path_text(*parts: str) -> str:
+    return str(PurePosixPath(*parts))
+
+
 @dataclasses.dataclass(frozen=True)
 class _StorageType:
     dtype: np.dtype
@@ -150,6 +154,7 @@ _ALLOWED: dict[str, Any] = {
     **{f"numpy.{core}.{k}": v for core in ("core", "_core") for k, v in _NUMPY_CORE.items()},
     **{f"torch.{k}Storage": _StorageType(np.dtype(v)) for k, v in _TENSOR_TYPES.items()},
     **{f"torch.{np.dtype(v).name}": np.dtype(v).name for v in _TENSOR_TYPES.values()},
+    **{f"{module}.PosixPath": _path_text for module in ("pathlib", "pathlib._local")},
     "__builtin__.bytes": lambda: b"",
     "__builtin__.long": int,
     "_codecs.encode": lambda text, _: text.encode("latin1"),  # Bytes, in protocol 2.
@@ -200,7 +205,8 @@ class _Unpickler(pickle._Unpickler):
             _, shape, dtype, fortran, data = state
             array = _array(data, dtype, shape, "F" if fortran else "C")
             # In place, because the pickle may refer to this object again.
-            target.__setstate__((1, array.shape, array.dtype, False, array.tobytes()))
+            checked: Any = (1, array.shape, array.dtype, False, array.tobytes())
+            target.__setstate__(checked)
         elif isinstance(target, argparse.Namespace):
             vars(target).update(state)
         elif not isinstance(target, dict):  # A state dict's attributes hold only version numbers.

@@ -56,10 +56,11 @@ def test_the_harmless_extras_of_a_checkpoint(torch, path, zipped):
         "shape": torch.Size([2, 3]),
     }
     checkpoint = {"model": torch.nn.BatchNorm1d(2).state_dict(), "on": torch.device("cuda", 1)}
+    checkpoint["folder"] = path.parent
     torch.save(checkpoint | extras, path, _use_new_zipfile_serialization=zipped)
     loaded = load_torch(path)
     assert loaded.pop("model")["running_var"].tolist() == [1, 1]
-    assert loaded == extras | {"on": "cuda:1"}
+    assert loaded == extras | {"on": "cuda:1", "folder": str(path.parent)}
 
 
 def test_a_real_checkpoint_from_before_pytorch_1_6(shared):

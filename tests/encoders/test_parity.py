@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 
-from fopro_jax.data.pickles import load_torch
 from fopro_jax.encoders.dinov2 import bicubic_matrix
 from fopro_jax.encoders.registry import ENCODERS, create_encoder, from_torch, load_variables
 
@@ -74,12 +74,6 @@ class Reference:
             x = self.conv(x, f"features.{at}", width, bias=True).relu()
         x = x.flatten(2)
         return self.f.normalize((x @ x.mT / x.shape[2] + 1e-5).sqrt().flatten(1))
-
-    def conv4(self, x):
-        for i in range(4):
-            x = self.bn(self.conv(x, f"encoder.{i}.0", 64, bias=True), f"encoder.{i}.1")
-            x = self.f.max_pool2d(x.relu(), 2)
-        return self.f.max_pool2d(x, 5).flatten(1)
 
     def resnet12(self, x, widths=(64, 160, 320, 640), layout="layer{}.0."):
         for stage, width in enumerate(widths, start=1):
@@ -152,10 +146,14 @@ def test_drawn_weights(need, name, size, forward, options):
     assert_features(name, from_torch(name, state, "module."), images, expected)
 
 
-def test_conv4_from_feats_checkpoint(need, shared):
-    torch, images, path = need("torch"), random_images(84), shared("mini_imagenet_conv4.pth")
-    expected = Reference(torch, load_torch(path)["params"]).conv4(channels_first(torch, images))
-    assert_features("conv4", load_variables("conv4", str(path), image_size=84), images, expected)
+def test_conv4_reproduces_features_that_pytorch_extracted(shared):
+    files = sorted(shared("mini_imagenet_sample").glob("test/*/*.jpg"))[::100]
+    pixels = np.stack([np.asarray(Image.open(file).convert("RGB")) for file in files])
+    images = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    variables = load_variables("conv4", str(shared("mini_imagenet_conv4.pth")), image_size=84)
+    features = np.asarray(jax.jit(create_encoder("conv4").apply)(variables, images))
+    stored = np.load(shared("mini_imagenet_conv4.npz"))["features"]  # float16, without file names.
+    assert np.abs(features[:, None] - stored).max(axis=2).min(axis=1).max() < 5e-3
 
 
 @pytest.fixture(scope="module")
