@@ -11,6 +11,7 @@ from fopro_jax.errors import FoproError
 # Each module has `register(commands)`, which adds parsers whose default `run` takes the arguments.
 COMMAND_MODULES = [
     "train",
+    "fewshot",
 ]
 
 

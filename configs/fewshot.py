@@ -1,0 +1,70 @@
+"""Episodic evaluation on a feature file: `fopro fewshot --features FILE`.
+
+What the AFR paper leaves open was chosen on validation classes; see docs/few-shot.md.
+"""
+
+from ml_collections import ConfigDict
+
+from fopro_jax.fewshot import posterior
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.method = "posterior"
+    config.split = "test"
+    config.ways = 5
+    config.shots = 1
+    config.queries = 15  # Per class.
+    config.episodes = 600
+    config.seed = 0
+    config.base_features = ""  # Base classes from another file than the novel ones.
+    config.chunk = 0  # Episodes at once on each device. 0 takes as many as fit.
+
+    config.names = ConfigDict()
+    config.names.use = "auto"  # always, never, or auto: unless they look like ids.
+    config.names.map = ""  # A file from ids such as n01532829 to names.
+    config.names.base_map = ""  # The same for the base classes, if their ids need another.
+    config.names.word_vectors = ""  # A word2vec or GloVe file, in place of the sentence encoder.
+
+    config.posterior = ConfigDict(posterior.Settings()._asdict())
+
+    # The classifier and feature scaling of afr, afr_lite, baseline, mixup, cutmix and cutout.
+    config.head = ConfigDict()
+    config.head.kind = "cosine"  # Or linear.
+    config.head.scale = 5.0  # Of the cosine.
+    config.head.power = 1.0
+    config.head.centring = 1.0  # The share of the base mean to subtract.
+    config.head.rms = 1.0  # Of each feature vector. 0 keeps its length.
+    config.head.steps = 1000
+    config.head.learning_rate = 1e-3
+    config.head.weight_decay = 1e-4
+
+    config.afr = ConfigDict()
+    config.afr.related = 3  # Base classes per novel class.
+    config.afr.instance_attention = True
+    config.afr.channel_attention = True
+    config.afr.reduction = 16  # FC1 has d / reduction outputs.
+    config.afr.contrastive_weight = 5.0
+    config.afr.temperature = 0.1
+    config.afr.mse_weight = 20.0
+    config.afr.train_on_shots = True  # False trains the head on the prototypes alone.
+    config.afr.lite_stride = 4  # afr_lite takes this many times fewer, longer steps.
+
+    config.cutout = ConfigDict({"share": 0.25})  # Of the channels to zero.
+    config.tcpr = ConfigDict({"neighbour_share": 0.3, "power": 0.5})
+
+    config.lrdc = ConfigDict()
+    config.lrdc.power = 0.5
+    config.lrdc.neighbours = 2
+    config.lrdc.spread = 0.21
+    config.lrdc.samples = 750  # Per class.
+    config.lrdc.steps = 50
+    config.lrdc.learning_rate = 0.01
+
+    # A table: each row is (label, ((key, value), ...)), run at each number of shots.
+    config.study = ConfigDict()
+    config.study.rows = ()
+    config.study.shots = ()
+    config.study.row_title = ""
+    config.study.plot = ""
+    return config

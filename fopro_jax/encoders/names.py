@@ -1,0 +1,69 @@
+"""Class names to vectors."""
+
+import collections
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fopro_jax.data.image_set import some
+from fopro_jax.data.word_vectors import read_word_vectors
+from fopro_jax.errors import FoproError
+
+_NUMBERING = re.compile(r"^(n\d{8}[-_. ]|\d+[.)] ?(?!\d)|0\d+[-_ ])")
+
+
+def embed_names(names: Sequence[str], word_vectors: str | Path | None = None) -> np.ndarray:
+    """Unit vectors [len(names), e], from the sentence encoder or a word2vec or GloVe file."""
+    texts = [readable(name) for name in names]
+    if word_vectors:
+        return _from_word_vectors(texts, word_vectors)
+    from fopro_jax.encoders.minilm import embed_texts  # Most runs have their vectors already.
+
+    return embed_texts(texts)
+
+
+def readable(name: str) -> str:
+    """`001.Black_footed_Albatross` becomes `Black footed Albatross`."""
+    name = name.encode(errors="replace").decode()  # A folder's name need not be UTF-8.
+    return " ".join(_NUMBERING.sub("", name).replace("_", " ").split()) or name
+
+
+def are_meaningful(names: Sequence[str]) -> bool:
+    """Whether most names are words, not ids such as n01532829, 00012 or Greek_character07."""
+    stems = [" ".join(re.findall(r"[^\W\d_]+", name.casefold())) for name in names]
+    uses = collections.Counter(stems)
+    is_id = [
+        bool(re.search(r"\d", name)) and (uses[stem] > 1 or bool(re.fullmatch(r"[a-f ]*|n", stem)))
+        for name, stem in zip(names, stems, strict=True)
+    ]
+    return 2 * sum(is_id) < len(names)
+
+
+def _from_word_vectors(texts: Sequence[str], path: str | Path) -> np.ndarray:
+    """The vector of the whole phrase if the file has one, else the mean over its known words."""
+
+    def spellings(word: str) -> tuple[str, ...]:
+        return word, word.lower(), word.title()
+
+    phrases = [text.replace(" ", "_") for text in texts]
+    words = [re.findall(r"\w+", text) for text in texts]
+    wanted = {form for word in set(phrases).union(*words) for form in spellings(word)}
+    table = read_word_vectors(path, wanted)
+    table = {
+        word: vector / np.linalg.norm(vector) for word, vector in table.items() if vector.any()
+    }
+
+    def known(parts: Sequence[str]) -> list[np.ndarray]:
+        forms = ([form for form in spellings(part) if form in table] for part in parts)
+        return [table[found[0]] for found in forms if found]
+
+    found = [known([phrase]) or known(parts) for phrase, parts in zip(phrases, words, strict=True)]
+    if missing := [text for text, vectors in zip(texts, found, strict=True) if not vectors]:
+        raise FoproError(
+            f"{path} has no vector for any word of {some(missing, 20)}. Give these classes other "
+            "names in a name map (--names FILE), or use the sentence encoder."
+        )
+    means = np.stack([np.mean(vectors, axis=0) for vectors in found])
+    return means / np.linalg.norm(means, axis=1, keepdims=True)

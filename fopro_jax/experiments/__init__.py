@@ -1,0 +1,1 @@
+"""Jobs that read files and run whole experiments."""

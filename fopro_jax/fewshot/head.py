@@ -1,0 +1,122 @@
+"""The one-layer classifier that AFR and its baselines train in each episode.
+
+`settings` is the `head` section of the few-shot config.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from fopro_jax.fewshot.episodes import Episode
+from fopro_jax.fewshot.geometry import cosine, signed_power, unit
+
+Params = TypeVar("Params")
+
+
+@dataclasses.dataclass(frozen=True)
+class Uniform:
+    """Stands for a weight that `initialise` draws within 1 / sqrt(fan_in), as PyTorch does."""
+
+    shape: tuple[int, ...]
+    fan_in: int
+
+
+class Linear(NamedTuple):
+    kernel: Any  # [inputs, outputs]
+    bias: Any  # [outputs]
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x @ self.kernel + self.bias
+
+
+def linear(inputs: int, outputs: int) -> Linear:
+    return Linear(Uniform((inputs, outputs), inputs), Uniform((outputs,), inputs))
+
+
+def initialise(key: jax.Array, template: Params) -> Params:
+    """Draws every `Uniform` in a tree. One call of the generator compiles seconds sooner."""
+    leaves, tree = jax.tree.flatten(template)
+    ends = list(itertools.accumulate(math.prod(leaf.shape) for leaf in leaves))
+    parts = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1), ends[:-1])
+    pairs = zip(parts, leaves, strict=True)
+    return jax.tree.unflatten(tree, [p.reshape(w.shape) / w.fan_in**0.5 for p, w in pairs])
+
+
+def base_centre(features: jax.Array, settings: ConfigDict) -> jax.Array:
+    """What `scale_features` subtracts: base features [n, d] to [d]."""
+    return settings.centring * signed_power(features, settings.power).mean(0)
+
+
+def scale_features(features: jax.Array, centre: jax.Array, settings: ConfigDict) -> jax.Array:
+    """Power transform, centring, then a fixed root mean square per vector if one is set."""
+    features = signed_power(features, settings.power) - centre
+    if not settings.rms:
+        return features
+    return unit(features) * settings.rms * features.shape[-1] ** 0.5
+
+
+def scale_episode(episode: Episode, centre: jax.Array, settings: ConfigDict) -> Episode:
+    return episode._replace(
+        support=scale_features(episode.support, centre, settings),
+        queries=scale_features(episode.queries, centre, settings),
+    )
+
+
+def logits(head: Linear, features: jax.Array, settings: ConfigDict) -> jax.Array:
+    """[n, d] to [n, ways]."""
+    if settings.kind == "cosine":
+        return settings.scale * cosine(features, head.kernel.T)
+    return head(features)
+
+
+def flatten_classes(members: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """[ways, m, d] to features [ways * m, d] and one-hot labels [ways * m, ways]."""
+    ways, count, d = members.shape
+    return members.reshape(-1, d), jnp.repeat(jnp.eye(ways), count, axis=0)
+
+
+def cross_entropy(scores: jax.Array, targets: jax.Array) -> jax.Array:
+    """Eq 10, for logits and label distributions [n, ways]."""
+    return -jnp.sum(targets * jax.nn.log_softmax(scores)) / len(targets)
+
+
+def minimise(
+    loss: Callable[[Params, jax.Array], jax.Array],
+    params: Params,
+    *,
+    steps: int,
+    learning_rate: float,
+    weight_decay: float | jax.Array,
+) -> Params:
+    """Adam on `loss(params, step)`. Weight decay joins the gradient, as in `torch.optim.Adam`.
+
+    This is `optax.adam` with its constant factors and bias corrections folded into two scalars,
+    which saves two divisions per weight. The update is most of an AFR step.
+    """
+    b1, b2, epsilon = 0.9, 0.999, 1e-8
+
+    def update(step: jax.Array, carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        params, sums, squares = carry
+        grads = jax.grad(loss)(params, step)
+        grads = jax.tree.map(lambda g, w: g + weight_decay * w, grads, params)
+        sums = jax.tree.map(lambda m, g: b1 * m + g, sums, grads)
+        squares = jax.tree.map(lambda v, g: b2 * v + g * g, squares, grads)
+        root = jnp.sqrt(_geometric_sum(b2, step + 1))
+        rate = learning_rate * root / _geometric_sum(b1, step + 1)
+        params = jax.tree.map(
+            lambda w, m, v: w - rate * m / (jnp.sqrt(v) + epsilon * root), params, sums, squares
+        )
+        return params, sums, squares
+
+    zeros = jax.tree.map(jnp.zeros_like, params)
+    return jax.lax.fori_loop(0, steps, update, (params, zeros, zeros))[0]
+
+
+def _geometric_sum(ratio: float, terms: jax.Array) -> jax.Array:
+    return -jnp.expm1(terms * math.log(ratio)) / (1 - ratio)
