@@ -57,7 +57,7 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
             close = difflib.get_close_matches(key, current, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Keys: {', '.join(current)}."
             raise FoproError(f"Unknown config key {key!r}. {hint}")
-        config[key] = _convert(key, value, like=current[key])
+        config.update_from_flattened_dict({key: _convert(key, value, like=current[key])})
     return config
 
 
