@@ -10,7 +10,10 @@ from fopro_jax.errors import FoproError
 
 # Each module has `register(commands)`, which adds parsers whose default `run` takes the arguments.
 COMMAND_MODULES = [
+    "demo",
     "train",
+    "evaluate",
+    "predict",
     "fewshot",
 ]
 

@@ -5,6 +5,9 @@ import math
 import numpy as np
 from PIL import Image
 
+# The central square; its mirror image; a smaller central square; the whole image, squeezed.
+FIXED_VIEWS = ("centre", "mirror", "close", "whole")
+CLOSE_FRACTION = 0.75
 _MAX_LOG_ASPECT = math.log(4 / 3)
 _CROP_ATTEMPTS = 10
 
@@ -23,6 +26,14 @@ def center_view(image: Image.Image, size: int, crop_fraction: float = 1.0) -> np
     side = min(width, height) * crop_fraction
     box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
     return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, box))
+
+
+def fixed_view(image: Image.Image, name: str, size: int, crop_fraction: float) -> np.ndarray:
+    """One of FIXED_VIEWS as uint8 [size, size, 3]."""
+    if name == "whole":
+        return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+    view = center_view(image, size, crop_fraction * (CLOSE_FRACTION if name == "close" else 1))
+    return view[:, ::-1] if name == "mirror" else view
 
 
 def random_view(

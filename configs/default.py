@@ -1,0 +1,67 @@
+"""The default recipe: a frozen DINOv2, for anyone with folders. docs/configs.md lists the keys.
+
+fopro train --web web --real real --test test --workdir run
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0
+    config.shot_seed = 0  # 0 takes the first shots by name; any other value draws them.
+    config.method = "fopro"
+    config.image_size = 224
+    config.batch_size = 128
+    config.shot_share = 0.25
+    config.epochs = (5.0, 5.0, 5.0, 15.0)  # FoPro's four stages. Baselines train for their sum.
+    config.min_epoch_steps = 20
+
+    config.parallel = "jit"
+    config.precision = "auto"
+    config.checkpoint_seconds = 60.0
+    config.log_steps = 20
+
+    config.encoder = encoder = ConfigDict()
+    encoder.name = "dinov2_small"
+    encoder.weights = "pretrained"
+    encoder.trained_share = 0.0
+    encoder.remat = False
+    encoder.group_size = 32  # Images that share batch-norm statistics.
+
+    config.views = views = ConfigDict()
+    views.crop_fraction = 1.0
+    views.test = ("centre",)
+    # With frozen blocks, a web image is seen in one view and a shot in each of these.
+    views.shots = ("centre", "whole", "close")
+    views.feature_dropout = 0.1
+    # When every block trains, views are drawn anew in each step.
+    views.flip = True
+    views.weak = ConfigDict({"min_area": 0.5, "ops": ()})
+    views.strong = ConfigDict({"min_area": 0.3, "ops": ("jitter", "grey", "blur")})
+
+    config.optimizer = optimizer = ConfigDict()
+    optimizer.name = "adam"
+    optimizer.learning_rate = 1e-3
+    optimizer.encoder_rate_scale = 0.1
+    optimizer.weight_decay = 1e-4
+    optimizer.warmup_epochs = 1.0
+    optimizer.frozen_epochs = 0.0  # The encoder stands still while the new heads settle.
+    optimizer.drop_epochs = ()  # Divide the rate by 10 at each, in place of a cosine.
+
+    config.fopro = fopro = ConfigDict()
+    fopro.embedding_width = 128
+    fopro.hidden_width = 512  # 0 makes the projector and reconstructor one layer each.
+    fopro.queue_length = 1024
+    fopro.encoder_momentum = 0.99  # Eq 1
+    fopro.prototype_momentum = 0.999  # Eq 13
+    fopro.margin = 0.5  # Eq 5's delta
+    fopro.temperature = 0.1  # Eq 6's tau, and each prototype's at first
+    fopro.alpha = 10.0  # Eq 7
+    fopro.sigma = 0.2  # Eq 8, per class
+    fopro.beta = 0.5  # Eq 10
+    fopro.gamma = 0.6  # Eq 11
+    fopro.relation = "learned"
+    fopro.relation_rate = 1e-3
+    fopro.web_anchors = 16  # Web images that start the prototype of a class with no shots.
+    return config

@@ -1,0 +1,26 @@
+"""`fopro evaluate`."""
+
+import argparse
+import json
+
+from fopro_jax.cli.options import Commands, add_run, add_source, source
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("evaluate", help="score a trained run on labelled photos")
+    add_run(parser)
+    add_source(parser, "test", "photos, one folder per class", required=True)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from fopro_jax.classifier import load
+
+    result = load(args.run_folder).evaluate(source(args, "test"))
+    if args.json:
+        print(json.dumps(result))
+        return
+    print(f"Accuracy: {result['accuracy']:.1%} on {result['images']:,} images")
+    if "top5_accuracy" in result:
+        print(f"Top-5 accuracy: {result['top5_accuracy']:.1%}")

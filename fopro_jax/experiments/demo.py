@@ -1,0 +1,30 @@
+"""The demo: FoPro and plain training, with the same network, images and number of steps."""
+
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fopro_jax.config import override
+from fopro_jax.experiments.digits import write_digits
+from fopro_jax.experiments.truth import score_cleaning
+from fopro_jax.training.job import train
+
+SHOTS = 4
+
+
+def run_demo(run: Path, config: ConfigDict, overwrite: bool) -> dict[str, dict[str, Any]]:
+    """Trains FoPro in `run` and plain training in `run`/plain, on images in `run`/digits."""
+    data = run / "digits"
+    if not data.exists():
+        write_digits(data)
+    contenders = {
+        "Plain training": (run / "plain", override(config, {"method": "vanilla"})),
+        "FoPro": (run, config),
+    }
+    sets = (data / "web", data / "real", data / "test")
+    return {
+        name: train(*sets, shots=SHOTS, workdir=workdir, config=settings, overwrite=overwrite)
+        | score_cleaning(workdir / "labels.csv", data / "truth.csv")
+        for name, (workdir, settings) in contenders.items()
+    }

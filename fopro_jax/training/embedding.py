@@ -1,0 +1,201 @@
+"""Runs an encoder's frozen blocks over fixed views of many images, once for each image."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import grain
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from PIL import Image
+
+from fopro_jax.cache import cache_dir
+from fopro_jax.data.augment import normalize
+from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.images import UnreadableImage, decode_image
+from fopro_jax.data.views import CLOSE_FRACTION, decode_side, fixed_view
+from fopro_jax.encoders.base import Encoder, Variables, select_blocks
+from fopro_jax.training.feature_cache import FeatureCache
+from fopro_jax.training.progress import progress_bar
+
+# Gives image i as a file's bytes or as upright RGB. Thread-safe; may raise UnreadableImage.
+Reader = Callable[[int], bytes | Image.Image]
+
+# A CPU is fastest when a call's activations fit its cache; an accelerator wants far more.
+_PIXELS_PER_CALL = {"cpu": 4 * 224**2, "gpu": 128 * 224**2, "tpu": 128 * 224**2}
+_MAX_WAITING = 1024
+
+
+@dataclasses.dataclass
+class _Item:
+    """One image on its way through. `outputs` has a gap for each view in `pixels`."""
+
+    outputs: list[Any]
+    pixels: dict[int, np.ndarray]
+    keys: list[bytes] | None = None
+    problem: UnreadableImage | None = None
+
+    def is_done(self) -> bool:
+        return all(output is not None for output in self.outputs)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Embedder:
+    """Blocks 0 to `stop` - 1 of an encoder, on this host's devices.
+
+    Attributes:
+        fingerprint: Names the weights. With one, outputs are rounded to float16 and cached by
+            file content; without, they stay float32 and are not kept.
+    """
+
+    encoder: Encoder
+    variables: Variables
+    stop: int
+    image_size: int
+    crop_fraction: float
+    fingerprint: str | None
+
+    @functools.cached_property
+    def output(self) -> jax.ShapeDtypeStruct:
+        """The shape and dtype for one view of one image."""
+        image = jax.ShapeDtypeStruct((1, self.image_size, self.image_size, 3), jnp.uint8)
+        batch = jax.eval_shape(self._encode, self.variables, image)
+        return jax.ShapeDtypeStruct(batch.shape[1:], batch.dtype)
+
+    def embed(
+        self, images: ImageSet, views: Sequence[str], description: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[N, views, ...], mapped from a temporary file, and bool[N]: which were readable."""
+        shape, dtype = (len(images), len(views), *self.output.shape), self.output.dtype
+        readable = np.zeros(len(images), bool)
+        if not len(images):
+            return np.zeros(shape, dtype), readable
+        with tempfile.TemporaryFile(dir=cache_dir()) as file:
+            for row, result in enumerate(self.stream(images.read, len(images), views, description)):
+                readable[row] = isinstance(result, np.ndarray)
+                file.write(
+                    result.data
+                    if isinstance(result, np.ndarray)
+                    else np.zeros(shape[1:], dtype).data
+                )
+            file.flush()
+            return np.memmap(file, dtype, "r", shape=shape), readable
+
+    def stream(
+        self, read: Reader, count: int, views: Sequence[str], description: str
+    ) -> Iterator[np.ndarray | UnreadableImage]:
+        """For each image in order, [views, ...] or why it cannot be read."""
+        recipe = (self.fingerprint, self.stop, self.image_size, self.crop_fraction)
+        dtype_name = jnp.dtype(self.encoder.dtype).name
+        cache = FeatureCache(f"{recipe} {dtype_name}") if self.fingerprint else None
+        threads = min(os.cpu_count() or 1, 16)
+        items = (
+            grain.MapDataset.range(count)
+            .map(lambda index: self._load(read, index, views, cache))
+            .to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=2 * self._call_size))
+        )
+        try:
+            with progress_bar(description, count, "image") as bar:
+                for item in self._fill(
+                    iter(items), min(self._call_size, count * len(views)), cache
+                ):
+                    bar.update()
+                    yield item.problem or np.stack(item.outputs)
+        finally:
+            if cache:
+                cache.flush()
+
+    def _load(
+        self, read: Reader, index: int, views: Sequence[str], cache: FeatureCache | None
+    ) -> _Item:
+        item = _Item([None] * len(views), {})
+        try:
+            source = read(index)
+            if cache and isinstance(source, bytes):
+                digest = hashlib.sha256(source).digest()
+                item.keys = [digest + view.encode() for view in views]
+                for place, value in enumerate(map(cache.get, item.keys)):
+                    if value is not None:
+                        item.outputs[place] = np.frombuffer(value, np.float16).reshape(
+                            self.output.shape
+                        )
+            if item.is_done():
+                return item
+            if isinstance(source, bytes):
+                # One scale suits every view, so that none depends on which others are asked for.
+                smallest = (self.crop_fraction * CLOSE_FRACTION) ** 2
+                source = decode_image(source, decode_side(self.image_size, smallest))
+        except UnreadableImage as problem:
+            return _Item([], {}, problem=problem)
+        for place, view in enumerate(views):
+            if item.outputs[place] is None:
+                item.pixels[place] = fixed_view(source, view, self.image_size, self.crop_fraction)
+        return item
+
+    def _fill(
+        self, items: Iterator[_Item], size: int, cache: FeatureCache | None
+    ) -> Iterator[_Item]:
+        """Yields the items in order, once their gaps are filled by calls on `size` views."""
+        waiting: collections.deque[_Item] = collections.deque()
+        gaps: list[tuple[_Item, int]] = []
+        running: collections.deque[tuple[list[tuple[_Item, int]], jax.Array]] = collections.deque()
+
+        def advance(drain: bool) -> Iterator[_Item]:
+            while len(gaps) >= size or (drain and gaps):
+                called, gaps[:] = gaps[:size], gaps[size:]
+                running.append(
+                    (called, self._launch([it.pixels.pop(at) for it, at in called], size))
+                )
+            # One call stays in flight, so that the device works while the host gathers the next.
+            while len(running) > (0 if drain else 1):
+                called, outputs = running.popleft()
+                for (item, place), output in zip(called, np.asarray(outputs), strict=False):
+                    item.outputs[place] = output
+                    if cache and item.keys:
+                        cache.put(item.keys[place], output.tobytes())
+            while waiting and waiting[0].is_done():
+                yield waiting.popleft()
+
+        for item in items:
+            waiting.append(item)
+            gaps.extend((item, place) for place in item.pixels)
+            yield from advance(drain=len(waiting) > _MAX_WAITING + 2 * size)
+        yield from advance(drain=True)
+
+    @property
+    def _call_size(self) -> int:
+        per_device = _PIXELS_PER_CALL[jax.default_backend()] // self.image_size**2
+        return min(max(per_device, 1), 256) * jax.local_device_count()
+
+    def _launch(self, views: list[np.ndarray], size: int) -> jax.Array:
+        devices = jax.local_device_count()
+        padding = [views[0]] * (-(-size // devices) * devices - len(views))
+        return self._compiled(np.stack(views + padding))
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
+        mesh = Mesh(np.array(jax.local_devices()), ("images",))
+        same, split = PartitionSpec(), PartitionSpec("images")
+        encode = jax.shard_map(
+            self._encode, mesh=mesh, in_specs=(same, split), out_specs=split, check_vma=False
+        )
+        variables = select_blocks(self.variables, 0, self.stop)
+        return functools.partial(
+            jax.jit(encode), jax.device_put(variables, NamedSharding(mesh, same))
+        )
+
+    def _encode(self, variables: Variables, images: jax.Array) -> jax.Array:
+        outputs: Any = self.encoder.apply(
+            variables, normalize(images, self.encoder.dtype), stop=self.stop
+        )
+        if self.fingerprint is None:
+            return outputs.astype(jnp.float32)
+        largest = float(jnp.finfo(jnp.float16).max)
+        return jnp.clip(outputs.astype(jnp.float32), -largest, largest).astype(jnp.float16)

@@ -1,0 +1,111 @@
+"""A finished model: all that prediction needs, in one Orbax checkpoint that can be moved."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from fopro_jax.data.images import UnreadableImage
+from fopro_jax.encoders.base import Variables
+from fopro_jax.encoders.registry import create_encoder
+from fopro_jax.errors import FoproError
+from fopro_jax.training.devices import compute_dtype
+from fopro_jax.training.embedding import Embedder, Reader
+from fopro_jax.training.run_folder import FORMAT_VERSION, check_format
+from fopro_jax.webly import heads
+from fopro_jax.webly.state import Params
+
+_CHUNK = 64
+
+
+class Output(NamedTuple):
+    """For one image: features [D], averaged over the test views, and logits [C]."""
+
+    features: np.ndarray
+    logits: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Model:
+    """An encoder with every block's weights, and a readout from features to logits.
+
+    Attributes:
+        fingerprint: Names the weights if none of them trained, which lets features be cached.
+        views: The fixed views whose features are averaged.
+    """
+
+    class_names: tuple[str, ...]
+    encoder_name: str
+    image_size: int
+    crop_fraction: float
+    views: tuple[str, ...]
+    precision: str
+    fingerprint: str | None
+    encoder: Variables = dataclasses.field(repr=False)
+    readout: Params = dataclasses.field(repr=False)
+
+    def save(self, run: Path) -> None:
+        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        arrays = {name: settings.pop(name) for name in ("encoder", "readout")}
+        settings["format_version"] = FORMAT_VERSION
+        ocp.save((run / "model").resolve(), arrays, overwrite=True, custom_metadata=settings)
+
+    @classmethod
+    def load(cls, run: Path) -> "Model":
+        path = (run / "model").resolve()
+        if not path.is_dir():
+            is_run = (run / "config.json").is_file()
+            raise FoproError(
+                f"{run} has not finished training. Run its `fopro train` command again."
+                if is_run
+                else f"{run} is not a run folder. Give the --workdir of a `fopro train`."
+            )
+        try:
+            settings: Any = dict(ocp.metadata(path).custom_metadata)
+            check_format(settings.pop("format_version"), run)
+            arrays = ocp.load(path)
+        except FoproError:
+            raise
+        except Exception as error:
+            raise FoproError(f"The model in {path} is damaged. Copy or train it again.") from error
+        settings |= {name: tuple(settings[name]) for name in ("class_names", "views")}
+        return cls(**settings, **arrays)
+
+    @functools.cached_property
+    def embedder(self) -> Embedder:
+        encoder = create_encoder(self.encoder_name, dtype=compute_dtype(self.precision))
+        return Embedder(
+            encoder=encoder,
+            variables=self.encoder,
+            stop=encoder.num_blocks,
+            image_size=self.image_size,
+            crop_fraction=self.crop_fraction,
+            fingerprint=self.fingerprint,
+        )
+
+    def run(self, read: Reader, count: int, description: str) -> Iterator[Output | UnreadableImage]:
+        """For each image in order, its output or why it cannot be read."""
+        results = self.embedder.stream(read, count, self.views, description)
+        while chunk := list(itertools.islice(results, _CHUNK)):
+            features = np.zeros((_CHUNK, *self.embedder.output.shape), np.float32)
+            for row, result in enumerate(chunk):
+                if isinstance(result, np.ndarray):
+                    features[row] = result.mean(axis=0, dtype=np.float32)
+            logits = np.asarray(self._classify(features))
+            for row, result in enumerate(chunk):
+                yield (
+                    result
+                    if isinstance(result, UnreadableImage)
+                    else Output(features[row], logits[row])
+                )
+
+    @functools.cached_property
+    def _classify(self) -> Callable[[np.ndarray], jax.Array]:
+        return functools.partial(jax.jit(heads.classify), jax.tree.map(jnp.asarray, self.readout))

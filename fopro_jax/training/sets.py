@@ -1,0 +1,97 @@
+"""The image sets of a run, opened and matched by class name."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fopro_jax.data.image_set import ImageSet, some
+from fopro_jax.data.roster import Roster
+from fopro_jax.data.sources import open_images
+from fopro_jax.errors import FoproError
+
+logger = logging.getLogger(__name__)
+
+
+class Located(NamedTuple):
+    """A list file or TFDS set, and the folder where its images are."""
+
+    spec: str | Path
+    root: str | Path
+
+
+Source = str | Path | Located | ImageSet
+
+
+@dataclasses.dataclass(frozen=True)
+class Sets:
+    """All share the web set's classes. `tests` holds `test` and `web_test`, where given."""
+
+    web: ImageSet
+    shots: ImageSet
+    tests: dict[str, ImageSet]
+
+    def describe(self) -> dict[str, dict[str, object]]:
+        """What config.json records, to tell later whether the images have changed."""
+        named = {"web": self.web, "real": self.shots, **self.tests}
+        return {
+            name: {"origin": images.origin, "images": len(images), "digest": images.signature()}
+            for name, images in named.items()
+            if len(images)
+        }
+
+    def roster(self) -> Roster:
+        roster = Roster.create(self.web.labels, self.shots.labels, len(self.web.class_names))
+        if self.web.class_weights is None:
+            return roster
+        return dataclasses.replace(roster, class_weights=self.web.class_weights)
+
+
+def open_source(source: Source, class_names: tuple[str, ...] | None = None) -> ImageSet:
+    """Opens a folder, a list or a TFDS set, and labels it with `class_names` if given."""
+    if isinstance(source, ImageSet):
+        images = source
+    else:
+        spec, root = source if isinstance(source, Located) else (source, None)
+        images = open_images(spec, root, class_names)
+    return images if class_names is None else images.with_classes(class_names)
+
+
+def open_sets(
+    web: Source,
+    real: Source | None,
+    tests: dict[str, Source | None],
+    shots: int | None,
+    shot_seed: int,
+) -> Sets:
+    web = open_source(web)
+    names = web.class_names
+    if len(names) < 2:
+        raise FoproError(
+            f"{web.origin} has only the class {some(names)}. "
+            "Give a folder that holds one folder per class, for two classes or more."
+        )
+    if real is None and shots:
+        raise FoproError("--shots needs --real, the folder of trusted photos.")
+    trusted = web.take([])
+    if real is not None:
+        trusted = open_source(real, names).shots(shots, shot_seed or None)
+        lacking = np.setdiff1d(np.arange(len(names)), trusted.labels)
+        if len(lacking) and shots != 0:
+            logger.warning(
+                "No trusted photos of %s: only web images will teach them.",
+                some([names[label] for label in lacking]),
+            )
+    opened = {name: open_source(test, names) for name, test in tests.items() if test is not None}
+    return Sets(web, trusted, opened)
+
+
+def check_outside(workdir: Path, *sources: Source | None) -> None:
+    """Refuses a run folder among the user's images, where it would become a class."""
+    for source in sources:
+        if isinstance(source, str | Path) and workdir.resolve().is_relative_to(
+            Path(source).resolve()
+        ):
+            raise FoproError(f"--workdir {workdir} is inside {source}. Choose a folder elsewhere.")

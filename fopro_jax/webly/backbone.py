@@ -1,0 +1,89 @@
+"""From a batch's views to features: augmentation, then the encoder's trained blocks."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fopro_jax.data.augment import augment, normalize
+from fopro_jax.encoders.base import BatchGroups, Encoder
+from fopro_jax.webly.collective import AXIS, positions
+from fopro_jax.webly.state import Batch, Params
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Backbone:
+    """The blocks of an encoder from `start` on. There may be none.
+
+    Attributes:
+        start: The number of frozen blocks. If 0, batches hold images; else those blocks' output.
+        width: D, the number of features.
+        batch_size: Of the global batch, without padding.
+        group_size: Images that share batch-norm statistics, on whichever devices they lie.
+        weak_ops: Augmentations of the weak view of an image.
+        strong_ops: Augmentations of the strong view of an image.
+        feature_dropout: Makes the strong view where there is no image to augment.
+    """
+
+    encoder: Encoder
+    start: int
+    width: int
+    batch_size: int
+    group_size: int
+    weak_ops: tuple[str, ...] = ()
+    strong_ops: tuple[str, ...] = ()
+    feature_dropout: float = 0.0
+
+    def weak_view(self, batch: Batch, key: Array) -> Array:
+        if self.start:
+            return batch.weak.astype(jnp.float32)
+        return augment(_image_keys(batch, key, 0), batch.weak, self.weak_ops, self.encoder.dtype)
+
+    def strong_view(self, batch: Batch, key: Array) -> Array:
+        assert batch.strong is not None, "The stage must ask for the strong view."
+        keys = _image_keys(batch, key, 1)
+        if not self.start:
+            return augment(keys, batch.strong, self.strong_ops, self.encoder.dtype)
+        keep, shape = 1 - self.feature_dropout, batch.strong.shape[1:]
+        kept = jax.vmap(lambda key: jax.random.bernoulli(key, keep, shape))(keys)
+        return batch.strong.astype(jnp.float32) * kept / keep
+
+    def plain_view(self, batch: Batch) -> Array:
+        """The weak view with nothing done to it, for judging."""
+        if self.start:
+            return batch.weak.astype(jnp.float32)
+        return normalize(batch.weak, self.encoder.dtype)
+
+    def groups(self, batch: Batch, shuffle_key: Array | None = None) -> BatchGroups:
+        """Runs of the global batch, or with a key a random partition: shuffled batch norm."""
+        count = max(1, round(self.batch_size / self.group_size))
+        ids = jnp.arange(self.batch_size) * count // self.batch_size
+        if shuffle_key is not None:
+            ids = jax.random.permutation(shuffle_key, ids)
+        ids = jnp.take(ids, positions(len(batch.valid)), mode="clip")
+        return BatchGroups(jnp.where(batch.valid, ids, -1), count, AXIS)
+
+    def train(
+        self, params: Params, stats: Params, view: Array, groups: BatchGroups
+    ) -> tuple[Array, Params]:
+        """Features [B, D] under the batch's own statistics, and the new running statistics."""
+        features, updated = self.encoder.apply(
+            {"params": params, "batch_stats": stats},
+            view,
+            groups=groups,
+            start=self.start,
+            mutable="batch_stats",
+        )
+        return features, updated.get("batch_stats", stats)
+
+    def infer(self, params: Params, stats: Params, view: Array) -> Array:
+        """Features [B, D] under the running statistics."""
+        variables = {"params": params, "batch_stats": stats}
+        return jnp.asarray(self.encoder.apply(variables, view, start=self.start))
+
+
+def _image_keys(batch: Batch, key: Array, view: int) -> Array:
+    """A key per image, by its place in the global batch, so the device count does not matter."""
+    view_key = jax.random.fold_in(key, view)
+    return jax.vmap(lambda place: jax.random.fold_in(view_key, place))(positions(len(batch.valid)))

@@ -1,0 +1,69 @@
+"""The small networks on top of the encoder.
+
+Shapes: B images, C classes, D feature channels, E embedding channels.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fopro_jax.webly.state import Params
+
+_KAIMING = nn.initializers.he_uniform()
+_TORCH_LINEAR = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+def unit(vectors: Array) -> Array:
+    """Rows scaled to length 1. A zero row stays zero, and has a finite gradient."""
+    return vectors * jax.lax.rsqrt(jnp.sum(jnp.square(vectors), -1, keepdims=True) + 1e-12)
+
+
+class Perceptron(nn.Module):
+    """Dense layers with a ReLU between them. Widths of 0 are left out."""
+
+    widths: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for index, width in enumerate(filter(None, self.widths)):
+            x = nn.Dense(width, kernel_init=_TORCH_LINEAR)(nn.relu(x) if index else x)
+        return x
+
+
+def init_linear(key: Array, inputs: int, classes: int) -> Params:
+    return {"kernel": _KAIMING(key, (inputs, classes))}
+
+
+def linear(params: Params, x: Array) -> Array:
+    """The classifier and the auxiliary classifier. [B, D] -> [B, C]."""
+    return x @ params["kernel"] + params.get("bias", 0.0)
+
+
+def init_relation(key: Array, width: int) -> Params:
+    hidden_key, output_key = jax.random.split(key)
+    embedding, prototype = jnp.split(_KAIMING(hidden_key, (2 * width, width)), 2)
+    output = _KAIMING(output_key, (width, 1))[:, 0]
+    return {"embedding": embedding, "prototype": prototype, "output": output}
+
+
+def relation(params: Params, embeddings: Array, prototypes: Array) -> Array:
+    """A two-layer network's score for each pair [z, c]. [B, E], [C, E] -> [B, C].
+
+    The first layer is split into its z half and its c half, so no pair is ever concatenated.
+    """
+    from_images = embeddings @ params["embedding"]
+    from_classes = prototypes @ params["prototype"]
+    return jnp.sum(nn.relu(from_images[:, None] + from_classes) * params["output"], axis=-1)
+
+
+def whiten(params: Params, features: Array) -> Array:
+    """A fixed affine map, then unit length. [B, D] -> [B, E]."""
+    return unit((features - params["mean"]) @ params["matrix"])
+
+
+def classify(readout: Params, features: Array) -> Array:
+    """A finished model's logits: linear, after whitening if it has any. [B, D] -> [B, C]."""
+    if "whitening" in readout:
+        features = whiten(readout["whitening"], features)
+    return linear(readout, features)

@@ -1,0 +1,55 @@
+"""Optimisers and schedules from a config's `optimizer` section."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from ml_collections import ConfigDict
+
+from fopro_jax.webly.state import Params
+
+OPTIMIZERS = {"adam": optax.scale_by_adam(), "sgd": optax.trace(decay=0.9)}
+
+
+def rate_schedule(settings: ConfigDict, epoch_steps: int, total_steps: int) -> optax.Schedule:
+    """A linear warm-up, then a cosine to 0, or tenfold drops if `drop_epochs` lists any."""
+    peak, warmup = settings.learning_rate, round(settings.warmup_epochs * epoch_steps)
+    if settings.drop_epochs:
+        drops = {round(epoch * epoch_steps) - warmup: 0.1 for epoch in settings.drop_epochs}
+        decay = optax.piecewise_constant_schedule(peak, drops)
+    else:
+        decay = optax.cosine_decay_schedule(peak, max(1, total_steps - warmup))
+    return optax.join_schedules([lambda step: peak * (step + 1) / max(warmup, 1), decay], [warmup])
+
+
+def create_optimizer(
+    settings: ConfigDict, epoch_steps: int, total_steps: int, first_step: int = 0
+) -> optax.GradientTransformation:
+    """Adam or SGD with L2 decay, which joins a schedule of `total_steps` at `first_step`.
+
+    Parts whose name ends in `encoder` have their own rate.
+    """
+    schedule = rate_schedule(settings, epoch_steps, total_steps)
+    thaw = round(settings.frozen_epochs * epoch_steps)
+
+    def head_rate(count: Array) -> Array:
+        return jnp.asarray(schedule(first_step + count))
+
+    def encoder_rate(count: Array) -> Array:
+        return head_rate(count) * settings.encoder_rate_scale * (first_step + count >= thaw)
+
+    def kinds(params: Params) -> Params:
+        return {
+            name: jax.tree.map(lambda _, name=name: name.endswith("encoder"), part)
+            for name, part in params.items()
+        }
+
+    return optax.chain(
+        optax.add_decayed_weights(settings.weight_decay),
+        OPTIMIZERS[settings.name],
+        optax.masked(optax.scale_by_learning_rate(encoder_rate), kinds),
+        optax.masked(
+            optax.scale_by_learning_rate(head_rate),
+            lambda params: jax.tree.map(lambda is_encoder: not is_encoder, kinds(params)),
+        ),
+    )
