@@ -1,6 +1,7 @@
 import os
 import tarfile
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,11 @@ os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE / "compiled"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+# Compiling takes far longer than these small programs run. Later jaxlibs lack the second flag.
+_QUICK_COMPILE = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):
+    _QUICK_COMPILE += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILE)
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 

@@ -26,9 +26,8 @@ def run(args: argparse.Namespace) -> None:
     workdir = Path(args.workdir).expanduser()
     results = run_demo(workdir, load_config(args.config, args.overrides), args.overwrite)
     print(f"Web: printed digits, a third wrong. Trusted: {SHOTS} handwritten per class.\n")
-    print(
-        f"{'':16}{'Accuracy on handwriting':>24}{'Wrong files found':>20}{'Right files flagged':>22}"
-    )
+    titles = ("Accuracy on handwriting", "Wrong files found", "Right files flagged")
+    print("{:16}{:>24}{:>20}{:>22}".format("", *titles))
     for name, result in results.items():
         figures = (result[key] for key in ("test_accuracy", "recall", "clean_flagged"))
         print("{:16}{:>24.1%}{:>20.1%}{:>22.1%}".format(name, *figures))
