@@ -28,13 +28,18 @@ def get_config() -> ConfigDict:
 
     config.posterior = ConfigDict(posterior.Settings()._asdict())
 
-    # The classifier and feature scaling of afr, afr_lite, baseline, mixup, cutmix and cutout.
+    # The feature scaling and the classifier of afr, afr_lite, baseline, mixup, cutmix and cutout.
+    config.scaling = ConfigDict()
+    config.scaling.power = 1.0
+    config.scaling.centring = 0.9  # The share of the base mean to subtract.
+    config.scaling.within = 0.5  # Divide by this power of the covariance within base classes.
+    config.scaling.between = 0.25  # Multiply by this power of the covariance between them.
+    config.scaling.shrinkage = 0.3  # Mean variances added to the diagonal of both.
+    config.scaling.rms = 1.5  # Of each feature vector. 0 keeps its length.
+
     config.head = ConfigDict()
     config.head.kind = "cosine"  # Or linear.
-    config.head.scale = 5.0  # Of the cosine.
-    config.head.power = 1.0
-    config.head.centring = 1.0  # The share of the base mean to subtract.
-    config.head.rms = 1.0  # Of each feature vector. 0 keeps its length.
+    config.head.scale = 1.0  # Of the cosine.
     config.head.steps = 1000
     config.head.learning_rate = 1e-3
     config.head.weight_decay = 1e-4
@@ -45,7 +50,7 @@ def get_config() -> ConfigDict:
     config.afr.channel_attention = True
     config.afr.reduction = 16  # FC1 has d / reduction outputs.
     config.afr.contrastive_weight = 5.0
-    config.afr.temperature = 0.1
+    config.afr.temperature = 0.5
     config.afr.mse_weight = 20.0
     config.afr.train_on_shots = True  # False trains the head on the prototypes alone.
     config.afr.lite_stride = 4  # afr_lite takes this many times fewer, longer steps.

@@ -27,8 +27,23 @@ _CHOICES = {
 }
 # Every other number may also be zero.
 _POSITIVE = (
-    *("shots", "queries", "episodes", "posterior.ridge", "posterior.shrinkage", "head.scale"),
-    *("head.power", "afr.related", "afr.reduction", "afr.temperature", "afr.lite_stride"),
+    *(
+        "shots",
+        "queries",
+        "episodes",
+        "posterior.ridge",
+        "posterior.power",
+        "posterior.shrinkage",
+        "head.scale",
+    ),
+    *(
+        "scaling.power",
+        "scaling.shrinkage",
+        "afr.related",
+        "afr.reduction",
+        "afr.temperature",
+        "afr.lite_stride",
+    ),
     *("lrdc.power", "lrdc.neighbours"),
 )
 

@@ -2,7 +2,7 @@
 
 Each novel class borrows the prototypes of related base classes. Two attention blocks adapt
 them, and they join the shots as training data for a one-layer classifier. Equation numbers are
-the paper's. `config` is the few-shot config, of which `afr` and `head` are read.
+the paper's. `config` is the few-shot config, of which `afr`, `head` and `scaling` are read.
 """
 
 from typing import Any, NamedTuple
@@ -14,12 +14,13 @@ from ml_collections import ConfigDict
 from fopro_jax.fewshot import head
 from fopro_jax.fewshot.episodes import BaseClasses, Episode
 from fopro_jax.fewshot.geometry import class_means, cosine, unit
+from fopro_jax.fewshot.scaling import Scaling, fit_scaling, scale_episode, scale_features
 from fopro_jax.fewshot.thin_matmul import thin_matmul
 
 
 class BasePrototypes(NamedTuple):
-    centre: jax.Array  # [d], for `head.scale_features`
-    prototypes: jax.Array  # [classes, d], of scaled features
+    scaling: Scaling
+    prototypes: jax.Array  # [classes, d], scaled like any feature
     names: jax.Array | None  # [classes, e]
 
 
@@ -85,9 +86,9 @@ class Params(NamedTuple):
 
 
 def fit_base(base: BaseClasses, config: ConfigDict) -> BasePrototypes:
-    centre = head.base_centre(base.features, config.head)
-    features = head.scale_features(base.features, centre, config.head)
-    return BasePrototypes(centre, class_means(features, base.labels, base.size), base.names)
+    scaling = fit_scaling(base, config.scaling)
+    means = class_means(base.features, base.labels, base.size)
+    return BasePrototypes(scaling, scale_features(means, scaling, config.scaling), base.names)
 
 
 def select_related(base: BasePrototypes, episode: Episode, count: int) -> jax.Array:
@@ -168,7 +169,7 @@ def classify(
     base: BasePrototypes, episode: Episode, key: jax.Array, config: ConfigDict, lite: bool = False
 ) -> jax.Array:
     """Trains from scratch on the episode's support set and scores its queries."""
-    episode = head.scale_episode(episode, base.centre, config.head)
+    episode = scale_episode(episode, base.scaling, config.scaling)
     related = select_related(base, episode, config.afr.related)
     ways, _, d = related.shape
     params = init_params(key, ways, d, config, lite)

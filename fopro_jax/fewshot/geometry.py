@@ -21,10 +21,18 @@ def closeness(queries: jax.Array, prototypes: jax.Array) -> jax.Array:
 
 def signed_power(x: jax.Array, power: float) -> jax.Array:
     """Tukey's transform, which evens out skewed channels, extended to negative values."""
-    return x if power == 1 else jnp.sign(x) * jnp.abs(x) ** power
+    return jnp.sign(x) * jnp.abs(x) ** power
 
 
 def class_means(features: jax.Array, labels: jax.Array, classes: int) -> jax.Array:
     """The prototype of each class (AFR Eq 2): [n, d] and [n] to [classes, d]."""
     counts = jnp.bincount(labels, length=classes)
     return jax.ops.segment_sum(features, labels, classes) / jnp.maximum(counts, 1)[:, None]
+
+
+def shrunk_covariance(residuals: jax.Array, shrinkage: float) -> jax.Array:
+    """The covariance of [n, d] residuals, plus `shrinkage` mean variances on its diagonal."""
+    count, d = residuals.shape
+    covariance = residuals.T @ residuals / count
+    # The floor covers base classes of one image each, which have no scatter at all.
+    return covariance + (shrinkage * jnp.trace(covariance) + 1e-4) / d * jnp.eye(d)

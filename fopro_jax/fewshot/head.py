@@ -13,8 +13,7 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from fopro_jax.fewshot.episodes import Episode
-from fopro_jax.fewshot.geometry import cosine, signed_power, unit
+from fopro_jax.fewshot.geometry import cosine
 
 Params = TypeVar("Params")
 
@@ -46,26 +45,6 @@ def initialise(key: jax.Array, template: Params) -> Params:
     parts = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1), ends[:-1])
     pairs = zip(parts, leaves, strict=True)
     return jax.tree.unflatten(tree, [p.reshape(w.shape) / w.fan_in**0.5 for p, w in pairs])
-
-
-def base_centre(features: jax.Array, settings: ConfigDict) -> jax.Array:
-    """What `scale_features` subtracts: base features [n, d] to [d]."""
-    return settings.centring * signed_power(features, settings.power).mean(0)
-
-
-def scale_features(features: jax.Array, centre: jax.Array, settings: ConfigDict) -> jax.Array:
-    """Power transform, centring, then a fixed root mean square per vector if one is set."""
-    features = signed_power(features, settings.power) - centre
-    if not settings.rms:
-        return features
-    return unit(features) * settings.rms * features.shape[-1] ** 0.5
-
-
-def scale_episode(episode: Episode, centre: jax.Array, settings: ConfigDict) -> Episode:
-    return episode._replace(
-        support=scale_features(episode.support, centre, settings),
-        queries=scale_features(episode.queries, centre, settings),
-    )
 
 
 def logits(head: Linear, features: jax.Array, settings: ConfigDict) -> jax.Array:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import jax
 from ml_collections import ConfigDict
 
-from fopro_jax.fewshot import afr, head, lrdc, metric, mixing, posterior
+from fopro_jax.fewshot import afr, lrdc, metric, mixing, posterior
 from fopro_jax.fewshot.episodes import BaseClasses, Episode
+from fopro_jax.fewshot.scaling import fit_scaling
 
 
 class Method(NamedTuple):
@@ -33,10 +34,10 @@ def _support_only(classify: Callable[[Episode], jax.Array]) -> Method:
 
 def _trained_head(regulariser: Callable[[ConfigDict], mixing.Regulariser]) -> Method:
     return Method(
-        lambda centre, episode, key, config: mixing.classify(
-            centre, episode, key, config.head, regulariser(config)
+        lambda scaling, episode, key, config: mixing.classify(
+            scaling, episode, key, config, regulariser(config)
         ),
-        lambda base, config: head.base_centre(base.features, config.head),
+        lambda base, config: fit_scaling(base, config.scaling),
     )
 
 

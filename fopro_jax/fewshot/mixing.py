@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from fopro_jax.fewshot import head
 from fopro_jax.fewshot.episodes import Episode
+from fopro_jax.fewshot.scaling import Scaling, scale_episode
 
 Batch: TypeAlias = tuple[jax.Array, jax.Array]
 Regulariser: TypeAlias = Callable[[jax.Array, jax.Array, jax.Array], Batch]
@@ -42,13 +43,13 @@ def cutout(key: jax.Array, features: jax.Array, targets: jax.Array, share: float
 
 
 def classify(
-    centre: jax.Array,
+    scaling: Scaling,
     episode: Episode,
     key: jax.Array,
-    settings: ConfigDict,
+    config: ConfigDict,
     regulariser: Regulariser,
 ) -> jax.Array:
-    episode = head.scale_episode(episode, centre, settings)
+    episode, settings = scale_episode(episode, scaling, config.scaling), config.head
     ways, _, d = episode.support.shape
     examples = head.flatten_classes(episode.support)
 

@@ -6,7 +6,7 @@ towards the shots along the directions in which the shots are the better evidenc
 
     prior = fit_prior(base_features, base_labels, base_names, classes=64)
     prototypes = estimate_prototypes(prior, shots, names)
-    scores = closeness(project(prior, queries), prototypes)
+    scores = score(prior, queries, prototypes)  # Or with `prior.prototypes` appended.
 """
 
 import functools
@@ -16,15 +16,17 @@ import jax
 import jax.numpy as jnp
 
 from fopro_jax.fewshot.episodes import Episode
-from fopro_jax.fewshot.geometry import class_means, closeness, unit
+from fopro_jax.fewshot.geometry import class_means, closeness, shrunk_covariance, signed_power, unit
 
 
 class Settings(NamedTuple):
     """Chosen on the validation classes of Mini-ImageNet and CIFAR-FS."""
 
+    power: float = 0.8  # Of each channel.
     ridge: float = 0.15  # Of the regression from names to prototypes.
     shrinkage: float = 1.0  # Mean variances added to the diagonal of each covariance.
     prior_scale: float = 0.5  # Multiplies the covariance of the prior; lower trusts names more.
+    stretch: float = 1.1  # Multiplies the prototypes when they score a query.
 
 
 class Prior(NamedTuple):
@@ -34,8 +36,10 @@ class Prior(NamedTuple):
     the guess from their name with a diagonal covariance.
     """
 
+    settings: Settings
     centre: jax.Array  # [d], the mean of the unit-length base features
     axes: jax.Array  # [d, d]
+    radius: jax.Array  # [], the typical length of a base feature along these axes
     variances: jax.Array  # [d], of a class around its guess
     prototypes: jax.Array  # [classes, d], of the base classes
     names: jax.Array | None  # [classes, e]
@@ -70,14 +74,6 @@ def regress_on_names(
     return jnp.where(helps, coefficients, 0), jnp.where(helps, errors, blind_errors)
 
 
-def shrunk_covariance(residuals: jax.Array, shrinkage: float) -> jax.Array:
-    """The covariance of [n, d] residuals, plus `shrinkage` mean variances on its diagonal."""
-    count, d = residuals.shape
-    covariance = residuals.T @ residuals / count
-    # The floor covers base classes of one image each, which have no scatter at all.
-    return covariance + (shrinkage * jnp.trace(covariance) + 1e-4) / d * jnp.eye(d)
-
-
 @functools.partial(jax.jit, static_argnames="classes")
 def fit_prior(
     features: jax.Array,
@@ -89,8 +85,9 @@ def fit_prior(
 ) -> Prior:
     """Learns from base features [n, d], labels [n] and name vectors [classes, e] or None."""
     with jax.default_matmul_precision("highest"):
-        centre = unit(features).mean(0)
-        features = unit(unit(features) - centre)
+        features = unit(signed_power(features, settings.power))
+        centre = features.mean(0)
+        features = unit(features - centre)
         means = class_means(features, labels, classes)
         coefficients, errors = regress_on_names(names, means, settings.ridge)
         within = shrunk_covariance(features - means[labels], settings.shrinkage)
@@ -99,12 +96,15 @@ def fit_prior(
         whiten = jnp.linalg.inv(jnp.linalg.cholesky(within)).T
         variances, rotation = jnp.linalg.eigh(whiten.T @ between @ whiten)
         axes = whiten @ rotation
-        return Prior(centre, axes, variances, means @ axes, names, coefficients @ axes)
+        radius = jnp.sqrt(jnp.sum(features.T @ features @ axes * axes) / len(features))
+        prototypes, coefficients = means @ axes, coefficients @ axes
+    return Prior(settings, centre, axes, radius, variances, prototypes, names, coefficients)
 
 
 def project(prior: Prior, features: jax.Array) -> jax.Array:
     """Features [..., d] in the coordinates of the prototypes, where distance is Euclidean."""
-    return unit(unit(features) - prior.centre) @ prior.axes
+    centred = unit(signed_power(features, prior.settings.power)) - prior.centre
+    return prior.radius * unit(centred @ prior.axes)
 
 
 def guess_prototypes(prior: Prior, names: jax.Array | None) -> jax.Array:
@@ -130,6 +130,10 @@ def estimate_prototypes(prior: Prior, shots: jax.Array, names: jax.Array | None)
     return guess + gain * (project(prior, shots).mean(1) - guess)
 
 
+def score(prior: Prior, features: jax.Array, prototypes: jax.Array) -> jax.Array:
+    """Features [n, d] as the encoder gives them and prototypes [classes, d], to [n, classes]."""
+    return closeness(project(prior, features), prior.settings.stretch * prototypes)
+
+
 def classify(prior: Prior, episode: Episode) -> jax.Array:
-    prototypes = estimate_prototypes(prior, episode.support, episode.names)
-    return closeness(project(prior, episode.queries), prototypes)
+    return score(prior, episode.queries, estimate_prototypes(prior, episode.support, episode.names))
