@@ -11,6 +11,7 @@ def get_config() -> ConfigDict:
     config.seed = 0
     config.shot_seed = 0  # 0 takes the first shots by name; any other value draws them.
     config.method = "fopro"
+    config.warm_start = ""  # A finished or imported run to take the first weights from.
     config.image_size = 224
     config.batch_size = 128
     config.shot_share = 0.25
@@ -64,4 +65,16 @@ def get_config() -> ConfigDict:
     fopro.relation = "learned"
     fopro.relation_rate = 1e-3
     fopro.web_anchors = 16  # Web images that start the prototype of a class with no shots.
+
+    # A `warm_up` is the share of training before the method's own rule takes full effect.
+    config.baselines = baselines = ConfigDict()
+    baselines.shot_quota = False  # True gives them `shot_share` too. In the paper they have none.
+    baselines.mopro = ConfigDict({"warm_up": 0.12, "threshold": 0.8})
+    baselines.scc = ConfigDict({"warm_up": 0.5, "mixup": 0.2})
+    baselines.decoupling = ConfigDict({"warm_up": 0.3})
+    baselines.coteaching = ConfigDict({"warm_up": 0.3, "drop_rate": 0.3})
+    baselines.peer_learning = ConfigDict({"warm_up": 0.3, "drop_rate": 0.35})
+    baselines.mentornet = ConfigDict({"warm_up": 0.18, "percentile": 0.7})
+    baselines.curriculumnet = ConfigDict({"warm_up": 0.25, "percentile": 0.6})
+    baselines.cleannet = ConfigDict({"warm_up": 0.5, "references": 32, "steps": 200})
     return config

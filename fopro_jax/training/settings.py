@@ -48,7 +48,9 @@ _RANGES = {
     "fopro.beta": (0, 1),
     "fopro.gamma": (0, 1),
     "fopro.web_anchors": (1, math.inf),
+    "baselines.cleannet.references": (1, math.inf),
 }
+_BASELINE_SHARES = ("warm_up", "threshold", "drop_rate", "percentile")
 
 
 def check_config(config: ConfigDict) -> None:
@@ -56,7 +58,8 @@ def check_config(config: ConfigDict) -> None:
         raise FoproError("This config is not one for training. Try --config default.")
     for key, setting in flatten(config.to_dict()):
         for value in setting if isinstance(setting, tuple) else (setting,):
-            low, high = _RANGES.get(key, (0, math.inf))
+            is_share = key.startswith("baselines.") and key.endswith(_BASELINE_SHARES)
+            low, high = _RANGES.get(key, (0, 1 if is_share else math.inf))
             if key in _CHOICES:
                 if value not in _CHOICES[key]:
                     raise FoproError(
@@ -74,3 +77,12 @@ def check_config(config: ConfigDict) -> None:
     if not config.views.test or not config.views.shots:
         raise FoproError("Config keys 'views.test' and 'views.shots' each need at least one view.")
     check_image_size(config.encoder.name, config.image_size)
+
+
+def shot_count(config: ConfigDict, shots: int | None) -> int | None:
+    """K: the caller's, or that of a preset such as `web_bird:4`. None takes every photo."""
+    if shots is not None and config.get("shots", shots) != shots:
+        raise FoproError(
+            f"The config sets {config.shots} shots and --shots sets {shots}. Give K only once."
+        )
+    return config.get("shots", shots)

@@ -1,5 +1,13 @@
 """The training methods by the name that `--config.method` takes."""
 
+from fopro_jax.webly.baselines.cleannet import CleanNet
+from fopro_jax.webly.baselines.coteaching import CoTeaching
+from fopro_jax.webly.baselines.curriculumnet import CurriculumNet
+from fopro_jax.webly.baselines.decoupling import Decoupling
+from fopro_jax.webly.baselines.mentornet import MentorNet
+from fopro_jax.webly.baselines.mopro import MoPro
+from fopro_jax.webly.baselines.peer_learning import PeerLearning
+from fopro_jax.webly.baselines.scc import SCC
 from fopro_jax.webly.baselines.vanilla import Vanilla
 from fopro_jax.webly.fopro import FoPro
 from fopro_jax.webly.method import Method
@@ -8,4 +16,12 @@ METHODS: dict[str, type[Method]] = {
     "fopro": FoPro,
     "fopro_paper": FoPro,
     "vanilla": Vanilla,
+    "mopro": MoPro,
+    "scc": SCC,
+    "decoupling": Decoupling,
+    "coteaching": CoTeaching,
+    "peer_learning": PeerLearning,
+    "mentornet": MentorNet,
+    "curriculumnet": CurriculumNet,
+    "cleannet": CleanNet,
 }

@@ -1,0 +1,18 @@
+r"""FoPro on Web-Bird, tested on CUB-200-2011. K follows the colon; K=0 needs no --real.
+
+fopro train --config web_bird:16 --web web-bird/train --test web-bird/val \
+    --real fewshot_16_shot.txt --real-root CUB_200_2011/images --workdir run
+
+The paper's top-1, not reproduced here: 77.79 at K=0, 78.07 at K=1 and 85.54 at K=16.
+"""
+
+from fopro_jax.configs import _paper
+from ml_collections import ConfigDict
+
+
+def get_config(shots: str = "") -> ConfigDict:
+    config = _paper.fine_grained(200, shots)
+    # Two species may differ only in colour.
+    config.views.weak.ops = ("random_ops_no_colour",)
+    config.views.strong.update(min_area=0.8, ops=("random_ops_no_colour", "rotate"))
+    return config

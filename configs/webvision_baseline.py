@@ -1,0 +1,25 @@
+r"""A baseline on WebVision1k or Google500, from scratch. The method follows the colon.
+
+fopro train --config webvision_baseline:mopro --web web_train_tf.txt --web-root webvision \
+    --test imagenet_val_tf.txt --test-root imagenet --workdir run
+
+The FoPro paper's top-1 on ImageNet1k, not reproduced here: vanilla 65.70, MoPro 67.80.
+"""
+
+from fopro_jax.configs import _paper
+from ml_collections import ConfigDict
+
+
+def get_config(method: str = "vanilla") -> ConfigDict:
+    config = _paper.large_scale(1000, shots="")
+    config.method = method
+    config.epochs = (0.0, 0.0, 0.0, 90.0)
+    config.encoder.weights = "random"
+    config.views.weak.update(min_area=0.2, ops=())
+    config.views.strong.update(min_area=0.2, ops=("jitter", "grey", "blur"))
+    config.optimizer.learning_rate = 0.1
+    if method == "mopro":
+        config.optimizer.update(warmup_epochs=0.0, drop_epochs=(40.0, 80.0))
+    if method == "scc":
+        config.encoder.name = "resnet50d"
+    return config
