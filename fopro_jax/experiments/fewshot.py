@@ -17,7 +17,7 @@ from fopro_jax.errors import FoproError
 from fopro_jax.experiments.fewshot_data import load_classes, name_vectors
 from fopro_jax.fewshot.episodes import BaseClasses, mean_and_ci95, sample_episodes
 from fopro_jax.fewshot.methods import METHODS
-from fopro_jax.fewshot.runner import episode_accuracies
+from fopro_jax.fewshot.runner import compile_episodes
 
 _MOST_DRAWS = 10**9  # Episodes times images in each: 4 GB of indices.
 _CHOICES = {
@@ -114,14 +114,12 @@ def evaluate_fewshot(
         episodes=config.episodes,
         seed=config.seed,
     )
-    chunks = episode_accuracies(
-        method, fitted, novel.features, novel.labels, novel_names, rows, config
-    )
+    run = compile_episodes(method, fitted, novel.features, novel.labels, novel_names, rows, config)
     per_episode: list[float] = []
     with tqdm(
         total=len(rows), desc=config.method, unit="episode", leave=False, disable=None
     ) as bar:
-        for chunk in chunks:
+        for chunk in run():
             if np.isnan(chunk).any():
                 raise FoproError(
                     f"{config.method} gave scores that are not finite on {features_path}. Check "

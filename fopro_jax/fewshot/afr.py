@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from fopro_jax.fewshot import head
 from fopro_jax.fewshot.episodes import BaseClasses, Episode
 from fopro_jax.fewshot.geometry import class_means, cosine, unit
-from fopro_jax.fewshot.scaling import Scaling, fit_scaling, scale_episode, scale_features
+from fopro_jax.fewshot.scaling import Scaling, fit_scaling, scale_features
 from fopro_jax.fewshot.thin_matmul import thin_matmul
 
 
@@ -168,8 +168,7 @@ def train(
 def classify(
     base: BasePrototypes, episode: Episode, key: jax.Array, config: ConfigDict, lite: bool = False
 ) -> jax.Array:
-    """Trains from scratch on the episode's support set and scores its queries."""
-    episode = scale_episode(episode, base.scaling, config.scaling)
+    """Trains from scratch on the support set and scores the queries. Both are scaled already."""
     related = select_related(base, episode, config.afr.related)
     ways, _, d = related.shape
     params = init_params(key, ways, d, config, lite)

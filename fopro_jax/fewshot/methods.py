@@ -9,22 +9,24 @@ from ml_collections import ConfigDict
 
 from fopro_jax.fewshot import afr, lrdc, metric, mixing, posterior
 from fopro_jax.fewshot.episodes import BaseClasses, Episode
-from fopro_jax.fewshot.scaling import fit_scaling
+from fopro_jax.fewshot.scaling import fit_scaling, scale_features
 
 
 class Method(NamedTuple):
-    """Two pure functions.
+    """Pure functions, of which only the first sees an episode.
 
     Attributes:
       classify: (fitted, episode, key, config) to scores [queries, ways]. A query's scores never
         depend on the other queries.
       fit: (base classes, config) to a tree of arrays, once for all episodes. None if the method
         needs no base classes.
+      transform: (fitted, features [n, d], config) to what episodes hold, each row on its own.
       reads_names: Whether it has any use for name vectors.
     """
 
     classify: Callable[[Any, Episode, jax.Array, ConfigDict], jax.Array]
     fit: Callable[[BaseClasses, ConfigDict], Any] | None = None
+    transform: Callable[[Any, jax.Array, ConfigDict], jax.Array] = lambda _, x, config: x
     reads_names: bool = False
 
 
@@ -34,10 +36,20 @@ def _support_only(classify: Callable[[Episode], jax.Array]) -> Method:
 
 def _trained_head(regulariser: Callable[[ConfigDict], mixing.Regulariser]) -> Method:
     return Method(
-        lambda scaling, episode, key, config: mixing.classify(
-            scaling, episode, key, config, regulariser(config)
+        lambda _, episode, key, config: mixing.classify(
+            episode, key, config.head, regulariser(config)
         ),
         lambda base, config: fit_scaling(base, config.scaling),
+        lambda scaling, features, config: scale_features(features, scaling, config.scaling),
+    )
+
+
+def _afr(lite: bool) -> Method:
+    return Method(
+        partial(afr.classify, lite=lite),
+        afr.fit_base,
+        lambda base, features, config: scale_features(features, base.scaling, config.scaling),
+        reads_names=True,
     )
 
 
@@ -51,10 +63,11 @@ METHODS: dict[str, Method] = {
             classes=base.size,
             settings=posterior.Settings(**config.posterior),
         ),
+        lambda prior, features, config: posterior.project(prior, features),
         reads_names=True,
     ),
-    "afr": Method(afr.classify, afr.fit_base, reads_names=True),
-    "afr_lite": Method(partial(afr.classify, lite=True), afr.fit_base, reads_names=True),
+    "afr": _afr(lite=False),
+    "afr_lite": _afr(lite=True),
     "baseline": _trained_head(lambda config: mixing.unchanged),
     "mixup": _trained_head(lambda config: mixing.mixup),
     "cutmix": _trained_head(lambda config: mixing.cutmix),

@@ -13,7 +13,6 @@ from ml_collections import ConfigDict
 
 from fopro_jax.fewshot import head
 from fopro_jax.fewshot.episodes import Episode
-from fopro_jax.fewshot.scaling import Scaling, scale_episode
 
 Batch: TypeAlias = tuple[jax.Array, jax.Array]
 Regulariser: TypeAlias = Callable[[jax.Array, jax.Array, jax.Array], Batch]
@@ -43,13 +42,9 @@ def cutout(key: jax.Array, features: jax.Array, targets: jax.Array, share: float
 
 
 def classify(
-    scaling: Scaling,
-    episode: Episode,
-    key: jax.Array,
-    config: ConfigDict,
-    regulariser: Regulariser,
+    episode: Episode, key: jax.Array, settings: ConfigDict, regulariser: Regulariser
 ) -> jax.Array:
-    episode, settings = scale_episode(episode, scaling, config.scaling), config.head
+    """`settings` is the `head` section of the few-shot config."""
     ways, _, d = episode.support.shape
     examples = head.flatten_classes(episode.support)
 

@@ -5,8 +5,10 @@ tends to be, and how images scatter around their class. A new prototype is the g
 towards the shots along the directions in which the shots are the better evidence.
 
     prior = fit_prior(base_features, base_labels, base_names, classes=64)
-    prototypes = estimate_prototypes(prior, shots, names)
-    scores = score(prior, queries, prototypes)  # Or with `prior.prototypes` appended.
+    prototypes = estimate_prototypes(prior, project(prior, shots), names)
+    scores = score(prior, project(prior, queries), prototypes)
+
+To let the base classes compete too, join `prior.prototypes` to the new ones.
 """
 
 import functools
@@ -119,7 +121,7 @@ def estimate_prototypes(prior: Prior, shots: jax.Array, names: jax.Array | None)
     """The posterior mean m + Sb (Sb + Sw / K)^-1 (shot mean - m) of each new class.
 
     Args:
-      shots: Features as the encoder gives them, [ways, K, d].
+      shots: From `project`, [ways, K, d].
       names: [ways, e], or None.
 
     Returns:
@@ -127,13 +129,14 @@ def estimate_prototypes(prior: Prior, shots: jax.Array, names: jax.Array | None)
     """
     guess = guess_prototypes(prior, names)
     gain = prior.variances / (prior.variances + 1 / shots.shape[1])
-    return guess + gain * (project(prior, shots).mean(1) - guess)
+    return guess + gain * (shots.mean(1) - guess)
 
 
-def score(prior: Prior, features: jax.Array, prototypes: jax.Array) -> jax.Array:
-    """Features [n, d] as the encoder gives them and prototypes [classes, d], to [n, classes]."""
-    return closeness(project(prior, features), prior.settings.stretch * prototypes)
+def score(prior: Prior, queries: jax.Array, prototypes: jax.Array) -> jax.Array:
+    """Queries [n, d] from `project`, and prototypes [classes, d], to [n, classes]."""
+    return closeness(queries, prior.settings.stretch * prototypes)
 
 
 def classify(prior: Prior, episode: Episode) -> jax.Array:
+    """For an episode whose features come from `project`."""
     return score(prior, episode.queries, estimate_prototypes(prior, episode.support, episode.names))

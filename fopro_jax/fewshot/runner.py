@@ -1,7 +1,7 @@
 """Runs an episode classifier over many episodes: vmapped, in chunks, on all devices."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,9 +17,10 @@ from fopro_jax.fewshot.methods import Method
 # On a CPU, a chunk that stays in the cache is faster than one that fills the memory.
 _CPU_CHUNK_BYTES = 16 * 2**20
 _MOST_CPU_THREADS = 16
+_ONE_CORE_PER_OPERATION: Any = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
-def episode_accuracies(
+def compile_episodes(
     method: Method,
     fitted: Any,
     features: np.ndarray,
@@ -27,8 +28,8 @@ def episode_accuracies(
     names: np.ndarray | None,
     rows: np.ndarray,
     config: ConfigDict,
-) -> Iterator[np.ndarray]:
-    """Yields the accuracy of every episode, in order, one chunk at a time.
+) -> Callable[[], Iterator[np.ndarray]]:
+    """Returns a function that yields the accuracy of every episode, in order, chunk by chunk.
 
     Args:
       fitted: What `method.fit` returned.
@@ -51,6 +52,7 @@ def episode_accuracies(
             return accuracy(shared, rows[0], keys[0])[None]
         return jax.vmap(accuracy, (None, 0, 0))(shared, rows, keys)
 
+    features = jax.jit(lambda fitted, x: method.transform(fitted, x, config))(fitted, features)
     devices = jax.local_devices()
     mesh = Mesh(np.array(devices), ("episodes",))
     whole, split = PartitionSpec(), PartitionSpec("episodes")
@@ -72,17 +74,22 @@ def episode_accuracies(
     )
     size = even_chunk(-(-len(rows) // len(devices)), most) * len(devices)
     first = np.zeros(size, int)
-    compiled = run.lower(shared, rows[first], keys[first]).compile()
+    threads = _concurrent_chunks(devices) if len(rows) > size and not config.chunk else 1
+    options = _ONE_CORE_PER_OPERATION if threads > 1 else None
+    compiled = run.lower(shared, rows[first], keys[first]).compile(options)
 
     def run_chunk(start: int) -> np.ndarray:
         padded = np.minimum(np.arange(start, start + size), len(rows) - 1)
         return np.asarray(compiled(shared, rows[padded], keys[padded]))[: len(rows) - start]
 
-    pool = ThreadPoolExecutor(1 if config.chunk else _concurrent_chunks(devices))
-    try:
-        yield from pool.map(run_chunk, range(0, len(rows), size))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    def run_all() -> Iterator[np.ndarray]:
+        pool = ThreadPoolExecutor(threads)
+        try:
+            yield from pool.map(run_chunk, range(0, len(rows), size))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    return run_all
 
 
 def even_chunk(episodes: int, most: int) -> int:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from fopro_jax.fewshot.episodes import BaseClasses, Episode
+from fopro_jax.fewshot.episodes import BaseClasses
 from fopro_jax.fewshot.geometry import class_means, shrunk_covariance, signed_power, unit
 
 
@@ -43,10 +43,3 @@ def scale_features(features: jax.Array, scaling: Scaling, settings: ConfigDict) 
     """[..., d]: a power, the affine map, then a fixed root mean square if one is set."""
     features = (signed_power(features, settings.power) - scaling.centre) @ scaling.matrix
     return unit(features) * settings.rms * features.shape[-1] ** 0.5 if settings.rms else features
-
-
-def scale_episode(episode: Episode, scaling: Scaling, settings: ConfigDict) -> Episode:
-    return episode._replace(
-        support=scale_features(episode.support, scaling, settings),
-        queries=scale_features(episode.queries, scaling, settings),
-    )
