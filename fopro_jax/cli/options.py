@@ -1,7 +1,12 @@
 """Arguments that several commands share."""
 
 import argparse
+import io
+import logging
+import sys
 from typing import Any, TypeAlias
+
+from fopro_jax.errors import FoproError
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -13,6 +18,14 @@ def add_config(parser: argparse.ArgumentParser, default: str) -> None:
         metavar="NAME|FILE",
         help="a shipped config or a .py file (default: %(default)s); "
         "change single keys with --config.KEY=VALUE",
+    )
+
+
+def add_corrections(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--corrections",
+        metavar="FILE",
+        help="your verdicts, as report.html saves them; the run keeps them and trains again",
     )
 
 
@@ -41,3 +54,31 @@ def source(args: argparse.Namespace, name: str) -> Any:
 
     spec, root = (getattr(args, key.replace("-", "_")) for key in (name, f"{name}-root"))
     return spec if root is None or spec is None else Located(spec, root)
+
+
+def add_hosts(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("many hosts", "Run the same command on each host.")
+    group.add_argument(
+        "--cluster",
+        choices=("slurm", "gcetpu", "gketpu", "ompi"),
+        help="find the other hosts through Slurm, Cloud TPU (on GCE or GKE) or Open MPI",
+    )
+    group.add_argument("--coordinator", metavar="ADDRESS:PORT", help="or: where host 0 listens")
+    group.add_argument("--hosts", type=int, metavar="N", help="how many there are")
+    group.add_argument("--host-id", type=int, metavar="I", help="which this one is, from 0")
+
+
+def meet_hosts(args: argparse.Namespace) -> None:
+    """Acts on `add_hosts`'s arguments. From then on, the first host speaks for all."""
+    from fopro_jax.training import hosts
+
+    by_hand = [value is not None for value in (args.coordinator, args.hosts, args.host_id)]
+    if any(by_hand) and (args.cluster or not all(by_hand)):
+        raise FoproError("Give either --cluster, or all of --coordinator, --hosts and --host-id.")
+    if args.cluster:
+        hosts.join_cluster(args.cluster)
+    elif args.coordinator is not None:
+        hosts.join_hosts(args.coordinator, args.hosts, args.host_id)
+    if not hosts.is_first():
+        logging.getLogger("fopro_jax").setLevel(logging.WARNING)
+        sys.stdout = io.StringIO()

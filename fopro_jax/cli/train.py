@@ -4,7 +4,15 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fopro_jax.cli.options import Commands, add_config, add_source, source
+from fopro_jax.cli.options import (
+    Commands,
+    add_config,
+    add_corrections,
+    add_hosts,
+    add_source,
+    meet_hosts,
+    source,
+)
 
 
 def register(commands: Commands) -> None:
@@ -22,7 +30,9 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--workdir", required=True, metavar="RUN", help="where the run is written")
     parser.add_argument("--overwrite", action="store_true", help="replace the run in --workdir")
+    add_corrections(parser)
     add_config(parser, "default")
+    add_hosts(parser)
     parser.set_defaults(run=run)
 
 
@@ -30,6 +40,7 @@ def run(args: argparse.Namespace) -> None:
     from fopro_jax.config import load_config
     from fopro_jax.training.job import train
 
+    meet_hosts(args)
     metrics = train(
         source(args, "web"),
         source(args, "real"),
@@ -38,6 +49,7 @@ def run(args: argparse.Namespace) -> None:
         shots=args.shots,
         workdir=args.workdir,
         config=load_config(args.config, args.overrides),
+        corrections=args.corrections,
         overwrite=args.overwrite,
     )
     print_result(metrics, Path(args.workdir))
@@ -52,4 +64,14 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
     print(f"Web files: {counts}")
     for shot in metrics["doubted_shots"]:
         print(f"Check the trusted photo {shot['path']!r}: it looks like {shot['likeliest']!r}.")
+    if metrics.get("corrections"):
+        print(f"Corrections obeyed: {metrics['corrections']:,}")
+    if (copies := metrics.get("copies")) and copies["groups"]:
+        print(
+            f"Copies: {copies['groups']:,} groups; {copies['leaked_web_images']:,} web files copy "
+            f"a test image; {copies['held_out']:,} held out of training"
+        )
+        for shot in copies["leaked_shots"][:5]:
+            print(f"The trusted photo {shot['path']!r} copies the test image {shot['leak']!r}.")
     print(f"Verdicts: {run / 'labels.csv'}")
+    print(f"Report: {run / 'report.html'}")

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from fopro_jax.webly.collective import AXIS
@@ -34,13 +33,6 @@ def compute_dtype(precision: str) -> Any:
 def on_host(tree: Tree) -> Tree:
     """A copy in NumPy of what is the same on every device. It outlives a donated original."""
     return jax.tree.map(np.array, jax.device_get(tree))
-
-
-def any_host(flags: list[bool]) -> list[bool]:
-    """For each flag, whether any host has raised it."""
-    if jax.process_count() == 1:
-        return flags
-    return multihost_utils.process_allgather(np.array(flags)).any(axis=0).tolist()
 
 
 class Devices:

@@ -1,16 +1,16 @@
 """A model's accuracy on a labelled set. Each image counts once, however many hosts there are."""
 
+import collections
 import dataclasses
 import logging
 from typing import Any
 
-import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
 from fopro_jax.data.image_set import ImageSet, some
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.errors import FoproError
+from fopro_jax.training import hosts
 from fopro_jax.training.model import Model
 
 logger = logging.getLogger(__name__)
@@ -40,6 +40,15 @@ class Evaluation:
             "class_accuracy": {names[k]: right[k] / counts[k] for k in np.flatnonzero(counts)},
         }
 
+    def mistakes(self) -> collections.Counter[tuple[str, str]]:
+        """How many images each (true class, wrong answer) has."""
+        names, pairs = self.images.class_names, zip(self.images.labels, self.top[:, 0], strict=True)
+        return collections.Counter(
+            (names[truth], names[answer])
+            for truth, answer in pairs
+            if answer not in (truth, UNREADABLE)
+        )
+
 
 def evaluate(model: Model, images: ImageSet) -> Evaluation:
     images = images.with_classes(model.class_names)
@@ -47,16 +56,15 @@ def evaluate(model: Model, images: ImageSet) -> Evaluation:
     if len(absent):
         names = [model.class_names[label] for label in absent]
         logger.warning("%s has no images of %s.", images.origin, some(names))
-    top = np.full((len(images), min(5, len(model.class_names))), UNREADABLE, np.int32)
-    rows = range(jax.process_index(), len(images), jax.process_count())
+    rows = hosts.own_rows(len(images)).tolist()
+    top = np.full((len(rows), min(5, len(model.class_names))), UNREADABLE, np.int32)
     outputs = model.run(lambda index: images.read(rows[index]), len(rows), "testing")
-    for row, output in zip(rows, outputs, strict=True):
+    for place, (row, output) in enumerate(zip(rows, outputs, strict=True)):
         if isinstance(output, UnreadableImage):
             logger.warning("%s: skipping %s: %s.", images.origin, images.paths[row], output)
         else:
-            top[row] = np.argsort(-output.logits, kind="stable")[: top.shape[1]]
-    if jax.process_count() > 1:
-        top = multihost_utils.process_allgather(top).max(axis=0)
+            top[place] = np.argsort(-output.logits, kind="stable")[: top.shape[1]]
+    top = hosts.all_rows(top, len(images))
     if (top == UNREADABLE).all():
         raise FoproError(f"{images.origin} has no readable image. Check the folder.")
     return Evaluation(images, top)

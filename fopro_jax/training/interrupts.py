@@ -6,6 +6,8 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from fopro_jax.training.hosts import any_host
+
 
 @dataclasses.dataclass
 class StopRequest:
@@ -31,5 +33,5 @@ def deferred_stop() -> Iterator[StopRequest]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-    if request.is_set:
+    if any_host([request.is_set])[0]:
         raise KeyboardInterrupt("Stopped. The same command goes on from here.")

@@ -1,22 +1,34 @@
-"""A whole training run: from folders to a model, metrics.json and labels.csv."""
+"""A whole training run: from folders to a model, metrics.json, labels.csv and report.html."""
 
 import contextlib
 import logging
 import time
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.config import load_config
+from fopro_jax.data.image_set import ImageSet
+from fopro_jax.fewshot.atlas import fit_atlas, locate
+from fopro_jax.review import gallery
 from fopro_jax.review import verdicts as review
-from fopro_jax.training import run_folder
-from fopro_jax.training.devices import Devices, any_host
+from fopro_jax.review.copies import Copies
+from fopro_jax.review.findings import Findings, Layout
+from fopro_jax.review.report import render_report
+from fopro_jax.training import hosts, run_folder
+from fopro_jax.training.derived import derive
+from fopro_jax.training.devices import Devices
 from fopro_jax.training.evaluation import evaluate
 from fopro_jax.training.loop import fit
+from fopro_jax.training.sampling import draw_sample
+from fopro_jax.training.screening import Corrected, gather_corrections, hold_out_copies
 from fopro_jax.training.sets import Sets, Source, check_outside, open_sets
-from fopro_jax.training.settings import check_config
+from fopro_jax.training.settings import check_config, shot_count
 from fopro_jax.training.setup import set_up
 
 logger = logging.getLogger(__name__)
@@ -31,6 +43,7 @@ def train(
     shots: int | None = None,
     web_test: Source | None = None,
     config: str | ConfigDict = "default",
+    corrections: str | Path | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Trains a classifier, and returns what it writes to `workdir`/metrics.json.
@@ -44,54 +57,100 @@ def train(
         shots: The most trusted photos to take of each class. By default, all.
         web_test: Web images to score it on too, which shows the gap between the two.
         config: A shipped config's name, a .py file, or a config from `load_config`.
-        overwrite: Replace whatever run `workdir` holds.
+        corrections: A CSV of your verdicts on web files, as report.html gives it. They join those
+            that `workdir` keeps. If that changes anything, a finished run trains again.
+        overwrite: Replace whatever run `workdir` holds. Its corrections stay.
     """
     config = load_config(config) if isinstance(config, str) else config
     check_config(config)
     run = Path(workdir).expanduser()
     check_outside(run, web, real, test, web_test)
-    sets = open_sets(web, real, {"test": test, "web_test": web_test}, shots, config.shot_seed)
-    record = config.to_dict() | {"inputs": sets.describe()}
-    is_writer = jax.process_index() == 0
-    with run_folder.claim(run, record, overwrite) if is_writer else contextlib.nullcontext():
-        if any_host([is_writer and (run / "metrics.json").exists()])[0]:
+    tests, is_writer = {"test": test, "web_test": web_test}, hosts.is_first()
+    with hosts.solo_orbax(), contextlib.ExitStack() as claimed:
+        with hosts.together():
+            sets = open_sets(web, real, tests, shot_count(config, shots), config.shot_seed)
+            corrected = gather_corrections(run, corrections, sets)
+            if is_writer:
+                facts = {"inputs": sets.describe(), "corrections": corrected.digest}
+                claimed.enter_context(run_folder.claim(run, config.to_dict() | facts, overwrite))
+                corrected.keep_in(run)
+        if hosts.from_first((run / "metrics.json").exists):
             logger.info("%s is already trained.", run)
-            return run_folder.read_json(run / "metrics.json")
-        return _train(config, sets, run, is_writer)
+        else:
+            _train(config, sets, corrected, run, is_writer)
+        return hosts.from_first(lambda: run_folder.read_json(run / "metrics.json"))
 
 
-def _train(config: ConfigDict, sets: Sets, run: Path, is_writer: bool) -> dict[str, Any]:
+def _train(
+    config: ConfigDict, sets: Sets, corrected: Corrected, run: Path, is_writer: bool
+) -> None:
     started, devices, names = time.monotonic(), Devices(config.parallel), sets.web.class_names
     logger.info(
         "%d classes, %d web images, %d trusted photos; %d %s device(s).",
         *(len(names), len(sets.web), len(sets.shots), devices.count, jax.default_backend()),
     )
-    setup = set_up(config, sets, sets.roster(), devices)
-    state, history, resumed_from_step = fit(setup.method, setup.trained_variables, setup.feed, run)
+    roster, copies = corrected.roster, Copies()
+    if config.find_copies:
+        roster, copies = hold_out_copies(sets, roster)
+    setup = set_up(config, sets, roster, devices)
+    state, history, resumed_from_step = fit(
+        setup.method, setup.trained_variables, setup.feed, run, setup.warm_heads
+    )
     judgement = setup.method.judge(state, setup.feed.survey)
-    model = setup.model(state, names)
-    model.save(run)
-
-    metrics: dict[str, Any] = {}
-    for name, images in sets.tests.items():
-        summary = evaluate(model, images).summary()
-        metrics |= {f"{name}_{key}": value for key, value in summary.items()}
     verdicts = review.give_verdicts(sets.web, judgement)
-    metrics |= {
+    verdicts = review.amend(verdicts, names, corrected.labels, copies)
+    model = setup.model(state, names)
+    sample = draw_sample(setup, state, model, verdicts, sets.shots)
+    evaluations = {name: evaluate(model, images) for name, images in sets.tests.items()}
+    if not is_writer:
+        return
+
+    kept = sample.labels >= 0
+    atlas = fit_atlas(
+        sample.features[kept],
+        sample.labels[kept],
+        sample.rows[kept] >= len(sets.web),
+        classes=len(names),
+    )
+    model.save(run)
+    metrics = {
+        f"{name}_{key}": value
+        for name, evaluation in evaluations.items()
+        for key, value in evaluation.summary().items()
+    } | {
         "method": config.method,
         "classes": len(names),
         "web_images": len(sets.web),
         "shots": len(sets.shots),
         "verdicts": review.count_verdicts(verdicts),
         "doubted_shots": review.doubted_shots(sets.shots, judgement),
+        "corrections": len(corrected.labels),
+        **({"copies": copies.summary(sets.web, sets.shots)} if config.find_copies else {}),
         "devices": devices.count,
         "steps": int(state.step),
         "resumed_from_step": resumed_from_step,
         "seconds": round(time.monotonic() - started, 1),
         "history": history,
     }
-    if is_writer:
-        with run_folder.replacing(run / "labels.csv") as stream:
-            review.write_labels(stream, verdicts)
-        run_folder.write_json(run / "metrics.json", metrics)
-    return metrics
+    points = np.asarray(locate(atlas, sample.features))
+    findings = Findings(
+        web=sets.web,
+        shots=sets.shots,
+        metrics=metrics,
+        verdicts=verdicts,
+        copies=copies,
+        mistakes=evaluations["test"].mistakes() if "test" in evaluations else Counter(),
+        layout=Layout(sample.rows, sample.labels, points, np.asarray(atlas.prototypes)),
+    )
+    _write_results(run, findings)
+
+
+def _write_results(run: Path, findings: Findings) -> None:
+    def thumbnails(images: ImageSet) -> Iterator[bytes]:
+        return derive(images, gallery.thumbnail, gallery.THUMBNAIL_RECIPE, "thumbnails")
+
+    with run_folder.replacing(run / "labels.csv") as stream:
+        review.write_labels(stream, findings.verdicts)
+    with run_folder.replacing(run / "report.html") as stream:
+        stream.write(render_report(findings, thumbnails))
+    run_folder.write_json(run / "metrics.json", findings.metrics)

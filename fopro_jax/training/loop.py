@@ -16,12 +16,14 @@ from tensorboardX import SummaryWriter
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
 from fopro_jax.training.checkpoints import Checkpoints, History
-from fopro_jax.training.devices import any_host, on_host
+from fopro_jax.training.devices import on_host
 from fopro_jax.training.feed import Feed
+from fopro_jax.training.hosts import any_host
 from fopro_jax.training.interrupts import StopRequest, deferred_stop
 from fopro_jax.training.progress import progress_bar
+from fopro_jax.training.warm_start import inherit
 from fopro_jax.webly.method import Method, Stage
-from fopro_jax.webly.state import Metrics, TrainState
+from fopro_jax.webly.state import Metrics, Params, TrainState
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +34,13 @@ class Trained(NamedTuple):
     resumed_from_step: int
 
 
-def fit(method: Method, encoder: Variables, feed: Feed, workdir: Path) -> Trained:
-    """Runs the method's stages, from the last checkpoint in `workdir` if there is one."""
+def fit(
+    method: Method, encoder: Variables, feed: Feed, workdir: Path, heads: Params | None = None
+) -> Trained:
+    """Runs the method's stages, from the last checkpoint in `workdir` if there is one.
+
+    `heads` are a warm start's.
+    """
     stages = method.stages()
     stops = list(itertools.accumulate(stage.steps for stage in stages))
     init = functools.partial(method.init, jax.random.PRNGKey(method.config.seed))
@@ -50,6 +57,8 @@ def fit(method: Method, encoder: Variables, feed: Feed, workdir: Path) -> Traine
         first_step = int(state.step)
         if first_step:
             logger.info("Resuming from step %d of %d.", first_step, stops[-1])
+        elif heads is not None:
+            state = state.replace(params=inherit(state.params, heads))
         loop = _Loop(method, feed, checkpoints, writer, history)
         state, optimizer = feed.devices.replicate(state), None
         for stage, stop in zip(stages, stops, strict=True):

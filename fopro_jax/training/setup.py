@@ -1,6 +1,7 @@
 """Builds a run's parts from its config: the encoder's two halves, the inputs and the feed."""
 
 import dataclasses
+import hashlib
 import math
 
 import jax
@@ -8,21 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from fopro_jax.data.image_set import some
+from fopro_jax.data.image_set import ImageSet, some
 from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.base import Variables, select_blocks
 from fopro_jax.encoders.registry import create_encoder, load_variables, weights_fingerprint
 from fopro_jax.errors import FoproError
+from fopro_jax.training import hosts
 from fopro_jax.training.devices import Devices, compute_dtype, on_host
 from fopro_jax.training.embedding import Embedder
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import CachedInputs, ImageInputs, Inputs
 from fopro_jax.training.model import Model
 from fopro_jax.training.sets import Sets
+from fopro_jax.training.warm_start import load_warm_start
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.method import Method
 from fopro_jax.webly.methods import METHODS
-from fopro_jax.webly.state import TrainState
+from fopro_jax.webly.state import Params, TrainState
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Setup:
     feed: Feed
     variables: Variables
     fingerprint: str | None
+    warm_heads: Params | None = None
 
     @property
     def trained_variables(self) -> Variables:
@@ -80,11 +84,21 @@ def create_backbone(config: ConfigDict) -> Backbone:
 def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> Setup:
     """Loads the encoder, and runs its frozen blocks over the images that are not yet cached."""
     name, weights, backbone = config.encoder.name, config.encoder.weights, create_backbone(config)
-    variables = load_variables(name, weights, image_size=config.image_size, seed=config.seed)
+    rows = hashlib.sha256(roster.labels.tobytes() + roster.included.tobytes()).hexdigest()
+    hosts.check_same(settings=config.to_dict(), images=[rows, len(sets.web), len(sets.shots)])
+    with hosts.together():
+        warm = load_warm_start(config, sets.web.class_names) if config.warm_start else None
+        variables = (
+            warm.encoder
+            if warm
+            else load_variables(name, weights, image_size=config.image_size, seed=config.seed)
+        )
     inputs: Inputs = ImageInputs(sets.web, sets.shots, config.image_size, config.views)
     fingerprint = None
     if backbone.start:
-        fingerprint = weights_fingerprint(name, weights, config.seed)
+        fingerprint = (
+            warm.fingerprint() if warm else weights_fingerprint(name, weights, config.seed)
+        )
         embedder = Embedder(
             encoder=backbone.encoder,
             variables=variables,
@@ -93,8 +107,8 @@ def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> 
             crop_fraction=config.views.crop_fraction,
             fingerprint=fingerprint,
         )
-        web, web_readable = embedder.embed(sets.web, config.views.shots[:1], "web images")
-        shots, shots_readable = embedder.embed(sets.shots, config.views.shots, "trusted photos")
+        web, web_readable = _embed(embedder, sets.web, config.views.shots[:1], "web images")
+        shots, shots_readable = _embed(embedder, sets.shots, config.views.shots, "trusted photos")
         readable = np.concatenate([web_readable, shots_readable])
         inputs = CachedInputs(web, shots, readable)
         roster = dataclasses.replace(roster, included=roster.included & readable)
@@ -108,7 +122,16 @@ def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> 
         batch_size=config.batch_size,
         seed=config.seed,
     )
-    return Setup(method, feed, variables, fingerprint)
+    return Setup(method, feed, variables, fingerprint, warm.heads if warm else None)
+
+
+def _embed(
+    embedder: Embedder, images: ImageSet, views: tuple[str, ...], description: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each host embeds its share of the images, and gets them all."""
+    count = len(images)
+    outputs, readable = embedder.embed(images.take(hosts.own_rows(count)), views, description)
+    return hosts.all_rows(outputs, count), hosts.all_rows(readable, count)
 
 
 def _check_usable(roster: Roster, sets: Sets) -> None:
