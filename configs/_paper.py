@@ -54,6 +54,7 @@ def _common(classes: int, shots: str) -> ConfigDict:
     config.shot_seed = 1
     config.shot_share = 0.0
     config.min_epoch_steps = 1
+    config.find_copies = False
     config.checkpoint_seconds = 600.0
 
     config.encoder.trained_share = 1.0

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fopro_jax.cli.options import Commands, add_config
+from fopro_jax.cli.options import Commands, add_config, add_corrections
 
 
 def register(commands: Commands) -> None:
@@ -15,6 +15,7 @@ def register(commands: Commands) -> None:
         help="FoPro's run folder (default: demo_run)",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace the run in --workdir")
+    add_corrections(parser)
     add_config(parser, "demo")
     parser.set_defaults(run=run)
 
@@ -24,7 +25,8 @@ def run(args: argparse.Namespace) -> None:
     from fopro_jax.experiments.demo import SHOTS, run_demo
 
     workdir = Path(args.workdir).expanduser()
-    results = run_demo(workdir, load_config(args.config, args.overrides), args.overwrite)
+    config = load_config(args.config, args.overrides)
+    results = run_demo(workdir, config, args.overwrite, args.corrections)
     print(f"Web: printed digits, a third wrong. Trusted: {SHOTS} handwritten per class.\n")
     titles = ("Accuracy on handwriting", "Wrong files found", "Right files flagged")
     print("{:16}{:>24}{:>20}{:>22}".format("", *titles))
@@ -32,3 +34,4 @@ def run(args: argparse.Namespace) -> None:
         figures = (result[key] for key in ("test_accuracy", "recall", "clean_flagged"))
         print("{:16}{:>24.1%}{:>20.1%}{:>22.1%}".format(name, *figures))
     print(f"\nVerdicts: {workdir / 'labels.csv'}")
+    print(f"Report: {workdir / 'report.html'}")

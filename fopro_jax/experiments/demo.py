@@ -13,18 +13,27 @@ from fopro_jax.training.job import train
 SHOTS = 4
 
 
-def run_demo(run: Path, config: ConfigDict, overwrite: bool) -> dict[str, dict[str, Any]]:
+def run_demo(
+    run: Path, config: ConfigDict, overwrite: bool, corrections: str | None = None
+) -> dict[str, dict[str, Any]]:
     """Trains FoPro in `run` and plain training in `run`/plain, on images in `run`/digits."""
     data = run / "digits"
     if not data.exists():
         write_digits(data)
     contenders = {
-        "Plain training": (run / "plain", override(config, {"method": "vanilla"})),
-        "FoPro": (run, config),
+        "Plain training": (run / "plain", override(config, {"method": "vanilla"}), None),
+        "FoPro": (run, config, corrections),
     }
     sets = (data / "web", data / "real", data / "test")
     return {
-        name: train(*sets, shots=SHOTS, workdir=workdir, config=settings, overwrite=overwrite)
+        name: train(
+            *sets,
+            shots=SHOTS,
+            workdir=workdir,
+            config=settings,
+            corrections=file,
+            overwrite=overwrite,
+        )
         | score_cleaning(workdir / "labels.csv", data / "truth.csv")
-        for name, (workdir, settings) in contenders.items()
+        for name, (workdir, settings, file) in contenders.items()
     }

@@ -1,6 +1,7 @@
 """labels.csv: a verdict on each web file, the most doubtful first."""
 
 import collections
+from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.tables import write_csv
+from fopro_jax.review.copies import Copies
 from fopro_jax.webly.correction import OUTLIER
 from fopro_jax.webly.method import Judgement
 
 VERDICTS = ("keep", "relabel", "outlier", "unreadable")
+OFF_TOPIC, CORRECTED = "in a cluster unlike the trusted photos", "your correction"
 
 
 class Verdict(NamedTuple):
@@ -22,6 +25,9 @@ class Verdict(NamedTuple):
     score: float
     reason: str
     likeliest: str
+    duplicate_group: int | None = None
+    leak: str = ""
+    held_out: str = ""
 
 
 def give_verdicts(web: ImageSet, judgement: Judgement) -> list[Verdict]:
@@ -39,13 +45,36 @@ def give_verdicts(web: ImageSet, judgement: Judgement) -> list[Verdict]:
             elif label != OUTLIER:
                 verdict, reason = "relabel", f"looks like {names[label]}"
             elif off_topic:
-                verdict, reason = "outlier", "in a cluster unlike the trusted photos"
+                verdict, reason = "outlier", OFF_TOPIC
             else:
                 verdict, reason = "outlier", "fits no class well"
             name = "" if label == OUTLIER else names[label]
             fields = (verdict, name, round(score, 4), reason, names[likeliest])
         verdicts.append(Verdict(web.paths[row], names[given], *fields))
     return verdicts
+
+
+def amend(
+    verdicts: list[Verdict], class_names: Sequence[str], corrected: dict[int, int], copies: Copies
+) -> list[Verdict]:
+    """Puts the user's verdicts in place of the method's, and fills the columns about copies."""
+    amended = list(verdicts)
+    for row, label in corrected.items():
+        if amended[row].verdict != "unreadable":
+            name = "" if label == OUTLIER else class_names[label]
+            is_right = name == amended[row].given_label
+            verdict = "keep" if is_right else "relabel" if name else "outlier"
+            amended[row] = amended[row]._replace(
+                verdict=verdict, label=name, score=float(is_right), reason=CORRECTED
+            )
+    for row, group in copies.groups.items():
+        if row < len(amended):
+            amended[row] = amended[row]._replace(
+                duplicate_group=group,
+                leak=copies.leaks.get(row, ""),
+                held_out=copies.held_out.get(row, ""),
+            )
+    return amended
 
 
 def count_verdicts(verdicts: list[Verdict]) -> dict[str, int]:

@@ -16,6 +16,7 @@ from fopro_jax.data.images import UnreadableImage
 from fopro_jax.encoders.base import Variables
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.errors import FoproError
+from fopro_jax.fewshot.atlas import compress
 from fopro_jax.training.devices import compute_dtype
 from fopro_jax.training.embedding import Embedder, Reader
 from fopro_jax.training.run_folder import FORMAT_VERSION, check_format
@@ -26,7 +27,7 @@ _CHUNK = 64
 
 
 class Output(NamedTuple):
-    """For one image: features [D], averaged over the test views, and logits [C]."""
+    """For one image: features [d], averaged over the test views and compressed, and logits [C]."""
 
     features: np.ndarray
     logits: np.ndarray
@@ -98,7 +99,7 @@ class Model:
             for row, result in enumerate(chunk):
                 if isinstance(result, np.ndarray):
                     features[row] = result.mean(axis=0, dtype=np.float32)
-            logits = np.asarray(self._classify(features))
+            logits, features = np.asarray(self._classify(features)), np.asarray(compress(features))
             for row, result in enumerate(chunk):
                 yield (
                     result

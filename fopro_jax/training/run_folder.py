@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,9 +13,12 @@ import filelock
 from fopro_jax.config import flatten
 from fopro_jax.errors import FoproError
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
 # In the order of their removal: metrics.json marks a finished run, config.json a run at all.
 _OURS = ("metrics.json", "model", "labels.csv", "report.html", "checkpoints", "logs", "config.json")
+# corrections.csv is not among them: it is the user's work, and outlives every rerun.
 # These change how a run is carried out, not what it learns.
 _FREE_TO_CHANGE = ("parallel", "checkpoint_seconds", "log_steps", "encoder.remat")
 
@@ -50,7 +54,10 @@ def read_json(path: Path) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def claim(run: Path, record: Mapping[str, Any], overwrite: bool) -> Iterator[None]:
-    """Locks the folder for the run that `record` describes: its settings and its `inputs`."""
+    """Locks the folder for the run that `record` describes: its settings and its `inputs`.
+
+    If only the record's `corrections` have changed, the run in the folder makes way for a new one.
+    """
     run.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(run / ".lock").acquire(timeout=0)
@@ -69,7 +76,11 @@ def claim(run: Path, record: Mapping[str, Any], overwrite: bool) -> Iterator[Non
         elif overwrite or not any((run / name).exists() for name in ("model", "checkpoints")):
             _clear(run)
         else:
-            _check_same(run, read_json(run / "config.json"), record)
+            stored = read_json(run / "config.json")
+            _check_same(run, stored, record)
+            if stored.get("corrections") != record.get("corrections"):
+                logger.info("The corrections have changed. Training again.")
+                _clear(run)
         if not (run / "metrics.json").exists():
             write_json(run / "config.json", record)
         yield
@@ -92,7 +103,7 @@ def _check_same(run: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any])
         else f"{key} was {old.get(key)!r}, not {new.get(key)!r}"
         for key in dict.fromkeys([*old, *new])
         if old.get(key) != new.get(key)
-        and key not in _FREE_TO_CHANGE
+        and key not in (*_FREE_TO_CHANGE, "corrections")
         and not key.endswith(".origin")
     ]
     if changes:

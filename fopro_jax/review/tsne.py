@@ -1,0 +1,48 @@
+"""Exact t-SNE (van der Maaten and Hinton, 2008), for up to a few thousand points.
+
+Compiled, it maps a thousand points in less time than scikit-learn takes to import.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_STEPS, _EXAGGERATED_STEPS, _EXAGGERATION = 300, 80, 8.0
+
+
+def affinities(points: Array, perplexity: float) -> Array:
+    """The joint probabilities P, with each row's width found by bisection. [N, d] -> [N, N]."""
+    lengths, itself = jnp.sum(points**2, axis=1), jnp.eye(len(points), dtype=bool)
+    distances = lengths[:, None] + lengths - 2 * points @ points.T
+    distances /= distances.mean() + 1e-12
+
+    def log_rows(log_precision: Array) -> Array:
+        return jax.nn.log_softmax(jnp.where(itself, -1e30, -distances * jnp.exp(log_precision)))
+
+    def bisect(step: int, log_precision: Array) -> Array:
+        logs = log_rows(log_precision)
+        entropy = -jnp.sum(jnp.exp(logs) * logs, axis=1, keepdims=True)
+        return log_precision + jnp.sign(entropy - jnp.log(perplexity)) * 4 * 0.5**step
+
+    rows = jnp.exp(log_rows(jax.lax.fori_loop(0, 14, bisect, jnp.full((len(points), 1), 2.0))))
+    return (rows + rows.T) / (2 * len(points))
+
+
+@jax.jit
+def tsne(points: Array) -> Array:
+    """[N, d] -> [N, 2]."""
+    count = len(points)
+    joint = affinities(points, min(30, max(count / 4, 1)))
+
+    def descend(step: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        places, velocity = carry
+        x, y = places.T
+        kernel = 1 / (1 + (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2)
+        exaggeration = jnp.where(step < _EXAGGERATED_STEPS, _EXAGGERATION, 1)
+        pull = (exaggeration * joint - kernel / (kernel.sum() - count)) * kernel
+        gradient = pull.sum(axis=1, keepdims=True) * places - pull @ places
+        velocity = 0.8 * velocity - count / exaggeration * gradient
+        return places + velocity, velocity
+
+    start = 1e-2 * jax.random.normal(jax.random.key(0), (count, 2))
+    return jax.lax.fori_loop(0, _STEPS, descend, (start, jnp.zeros_like(start)))[0]

@@ -1,0 +1,65 @@
+"""The finished network's features for a sample of a run's images, whatever their number."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from fopro_jax.data.image_set import ImageSet
+from fopro_jax.fewshot.atlas import compress
+from fopro_jax.review.verdicts import Verdict
+from fopro_jax.training.model import Model, Output
+from fopro_jax.training.setup import Setup
+from fopro_jax.webly.correction import OUTLIER
+from fopro_jax.webly.state import Batch, TrainState
+
+# Of web images, and of shots: how many in all, and how many of a class even if that is more.
+_WEB, _WEB_PER_CLASS, _SHOTS, _SHOTS_PER_CLASS = 8192, 8, 2048, 2
+
+
+class Sample(NamedTuple):
+    """M readable images.
+
+    Attributes:
+        rows: int[M], in the roster.
+        labels: int[M], after correction, or OUTLIER.
+        features: [M, d], from `compress`.
+    """
+
+    rows: np.ndarray
+    labels: np.ndarray
+    features: np.ndarray
+
+
+def draw_sample(
+    setup: Setup, state: TrainState, model: Model, verdicts: list[Verdict], shots: ImageSet
+) -> Sample:
+    """Every host must call this, and gets the same."""
+    label_of = {name: label for label, name in enumerate(model.class_names)}
+    labels = np.array([label_of.get(verdict.label, OUTLIER) for verdict in verdicts])
+    web_rows = _some_of_each(labels, max(_WEB // len(label_of), _WEB_PER_CLASS))
+
+    def measure(state: TrainState, batch: Batch) -> jax.Array:
+        return compress(setup.method.features(state, batch))
+
+    web, readable = setup.feed.survey(measure, state, web_rows)
+    web_rows, features = web_rows[readable], list(web[readable])
+
+    # The shots stand for the photos to come, so they take the path that those will.
+    drawn = _some_of_each(shots.labels, max(_SHOTS // len(label_of), _SHOTS_PER_CLASS))
+    outputs = model.run(lambda index: shots.read(drawn[index]), len(drawn), "trusted photos")
+    shot_rows = []
+    for row, output in zip(drawn, outputs, strict=True):
+        if isinstance(output, Output):
+            shot_rows.append(len(labels) + row)
+            features.append(output.features)
+    rows = np.concatenate([web_rows, shot_rows]).astype(int)
+    return Sample(rows, np.append(labels, shots.labels)[rows], np.stack(features))
+
+
+def _some_of_each(labels: np.ndarray, most: int) -> np.ndarray:
+    """The sorted rows of a fixed random draw of up to `most` of each label."""
+    drawn = np.random.default_rng(0).permutation(len(labels))
+    drawn = drawn[np.argsort(labels[drawn], kind="stable")]
+    rank = np.arange(len(drawn)) - np.searchsorted(labels[drawn], labels[drawn])
+    return np.sort(drawn[rank < most])
