@@ -1,6 +1,8 @@
 """Orbax checkpoints of the training state, written while training goes on."""
 
 import contextlib
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -57,6 +59,17 @@ class Checkpoints:
         """Waits for the last save."""
         if self._orbax:
             self._orbax.close()
+
+
+def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
+    """`ocp.save` for one host alone. That function waits for all, whatever its context says."""
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
+        with ocp.training.Checkpointer(
+            Path(scratch).resolve(), context=hosts.solo_orbax()
+        ) as orbax:
+            orbax.save(0, tree, custom_metadata=metadata)
+        shutil.rmtree(path, ignore_errors=True)
+        Path(scratch, "0").rename(path)
 
 
 def latest_params(directory: Path) -> Params:

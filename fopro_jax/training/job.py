@@ -66,7 +66,7 @@ def train(
     run = Path(workdir).expanduser()
     check_outside(run, web, real, test, web_test)
     tests, is_writer = {"test": test, "web_test": web_test}, hosts.is_first()
-    with hosts.solo_orbax(), contextlib.ExitStack() as claimed:
+    with contextlib.ExitStack() as claimed:
         with hosts.together():
             sets = open_sets(web, real, tests, shot_count(config, shots), config.shot_seed)
             corrected = gather_corrections(run, corrections, sets)

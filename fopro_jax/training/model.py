@@ -17,6 +17,7 @@ from fopro_jax.encoders.base import Variables
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.errors import FoproError
 from fopro_jax.fewshot.atlas import compress
+from fopro_jax.training.checkpoints import save_tree
 from fopro_jax.training.devices import compute_dtype
 from fopro_jax.training.embedding import Embedder, Reader
 from fopro_jax.training.run_folder import FORMAT_VERSION, check_format
@@ -56,7 +57,7 @@ class Model:
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         arrays = {name: settings.pop(name) for name in ("encoder", "readout")}
         settings["format_version"] = FORMAT_VERSION
-        ocp.save((run / "model").resolve(), arrays, overwrite=True, custom_metadata=settings)
+        save_tree(run / "model", arrays, settings)
 
     @classmethod
     def load(cls, run: Path) -> "Model":

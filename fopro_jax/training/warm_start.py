@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
-from fopro_jax.training import run_folder
+from fopro_jax.training import hosts, run_folder
 from fopro_jax.training.checkpoints import latest_params
 from fopro_jax.training.model import Model
 from fopro_jax.webly.state import Params
@@ -44,7 +44,8 @@ def load_warm_start(config: ConfigDict, class_names: tuple[str, ...]) -> WarmSta
             f"warm_start takes a run folder, and {run} is a file. Make one with `fopro "
             "import-torch`, or take only its encoder with --config.encoder.weights."
         )
-    model = Model.load(run)
+    with hosts.solo_orbax():
+        model = Model.load(run)
     if model.encoder_name != config.encoder.name:
         raise FoproError(
             f"{run} holds a {model.encoder_name}, and this config trains a {config.encoder.name}. "
