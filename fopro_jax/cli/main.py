@@ -14,7 +14,10 @@ COMMAND_MODULES = [
     "train",
     "evaluate",
     "predict",
+    "extract",
     "fewshot",
+    "study",
+    "import_torch",
 ]
 
 

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from fopro_jax.errors import FoproError
 from fopro_jax.experiments.fewshot import FewShotResult, evaluate_fewshot, fewshot_config
+from fopro_jax.experiments.markdown import markdown_table
 
 logger = logging.getLogger(__name__)
 
@@ -74,10 +75,7 @@ def format_table(cells: Sequence[Cell]) -> str:
         if cell.row != cells[0].row:
             text += f" ({100 * cell.gain:+.2f} ± {100 * cell.gain_ci95:.2f})"
         table.setdefault(cell.row, [cell.row]).append(text)
-    header, *body = table.values()
-    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
-    lines = [header, ["-" * width for width in widths], *body]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return markdown_table(*table.values())
 
 
 def plot_study(cells: Sequence[Cell], path: str | Path, x_label: str) -> None:

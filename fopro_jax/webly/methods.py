@@ -9,11 +9,13 @@ from fopro_jax.webly.baselines.mopro import MoPro
 from fopro_jax.webly.baselines.peer_learning import PeerLearning
 from fopro_jax.webly.baselines.scc import SCC
 from fopro_jax.webly.baselines.vanilla import Vanilla
+from fopro_jax.webly.calibrated import CalibratedFoPro
 from fopro_jax.webly.fopro import FoPro
+from fopro_jax.webly.meta_baseline import MetaBaseline
 from fopro_jax.webly.method import Method
 
 METHODS: dict[str, type[Method]] = {
-    "fopro": FoPro,
+    "fopro": CalibratedFoPro,
     "fopro_paper": FoPro,
     "vanilla": Vanilla,
     "mopro": MoPro,
@@ -24,4 +26,5 @@ METHODS: dict[str, type[Method]] = {
     "mentornet": MentorNet,
     "curriculumnet": CurriculumNet,
     "cleannet": CleanNet,
+    "meta_baseline": MetaBaseline,
 }

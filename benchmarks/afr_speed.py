@@ -1,0 +1,159 @@
+"""AFR's speed beside PyTorch's, on generated features. It needs no data or network.
+
+python -m benchmarks.afr_speed [--compile] [--json]
+
+`measure` is the entry point for other benchmarks. Every step of an episode costs the same, so a
+CPU times a few short episodes and scales them to 600 of 1000 steps. A GPU runs ours in full.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+# PyTorch needs its share of a GPU too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import numpy as np
+import torch
+
+from benchmarks import afr_parity
+from benchmarks import afr_reference as reference
+from fopro_jax.config import load_config
+from fopro_jax.fewshot.episodes import BaseClasses, sample_episodes
+from fopro_jax.fewshot.methods import METHODS
+from fopro_jax.fewshot.runner import compile_episodes
+
+EPISODES, STEPS = 600, 1000
+_CLASSES, _IMAGES = 64, 20
+
+
+class Contender(NamedTuple):
+    """`prepare` compiles, and returns a function that runs `episodes` episodes of `steps` steps."""
+
+    episodes: int
+    steps: int
+    prepare: Callable[[], Callable[[], object]]
+
+
+def ours(method, d, episodes, steps):
+    """The runner of `fopro fewshot`: selection, initialisation, training and scoring."""
+
+    def prepare():
+        config, rng = load_config("fewshot", {"head.steps": steps}), np.random.default_rng(0)
+        labels = np.arange(_CLASSES * _IMAGES, dtype=np.int32) % _CLASSES
+        base, novel = rng.random((2, len(labels), d), np.float32)
+        base_names, names = rng.standard_normal((2, _CLASSES, 384), np.float32)
+        fit = METHODS[method].fit
+        fitted = jax.jit(lambda x: fit(BaseClasses(x, labels, base_names, _CLASSES), config))(base)
+        rows = sample_episodes(labels, ways=5, images=16, episodes=episodes, seed=0)
+        run = compile_episodes(METHODS[method], fitted, novel, labels, names, rows, config)
+        return lambda: list(run())
+
+    return Contender(episodes, steps, prepare)
+
+
+def pytorch(d, episodes, steps, *, batched=False, compiled=False):
+    """Initialisation, training and scoring, in a loop over episodes or all in one batch."""
+
+    def prepare():
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        loss = torch.compile(reference.loss) if compiled else reference.loss
+        batch = (episodes,) if batched else ()
+        shapes = (5, 1, d), (5, 3, d), (75, d)
+        support, related, queries = (torch.randn(*batch, *shape, device=device) for shape in shapes)
+
+        def run(steps=steps):
+            config = load_config("fewshot", {"head.steps": steps})
+            for _ in range(1 if batched else episodes):
+                weights = reference.draw_weights(5, d, config, batch, device)
+                weights = reference.train(weights, support, related, config, loss)
+                reference.logits(weights, queries, config).argmax(-1).cpu()
+
+        run(steps=2)
+        return run
+
+    return Contender(episodes, steps, prepare)
+
+
+def contenders(d, with_compile):
+    on_cpu = jax.default_backend() == "cpu"
+    if torch.cuda.is_available() == on_cpu:
+        raise SystemExit("JAX and PyTorch see different devices, so they cannot be compared.")
+    cores = torch.get_num_threads()
+    many, steps = (max(cores, 2), STEPS // 10) if on_cpu else (EPISODES, STEPS)
+    chosen = {
+        "afr": ours("afr", d, 2 * many if on_cpu else many, steps),
+        "afr_lite": ours("afr_lite", d, 15 * many if on_cpu else many, STEPS),
+        "PyTorch loop": pytorch(d, 2, steps),
+        "PyTorch batched": pytorch(d, many, STEPS // 10, batched=True),
+    }
+    if with_compile:
+        chosen["PyTorch loop, compiled"] = pytorch(d, 2, steps, compiled=True)
+        chosen["PyTorch batched, compiled"] = pytorch(
+            d, many, STEPS // 10, batched=True, compiled=True
+        )
+    return chosen
+
+
+def measure(d=640, repeats=3, with_compile=False):
+    """Checks that both sides compute the same, then times the contenders in turn.
+
+    Returns:
+      By name: `seconds` for 600 episodes (the median) and their `cpu_seconds`, `setup_seconds`
+      for compiling and warming up, and `speedup` over the faster PyTorch loop.
+    """
+    # JAX's defaults. Denormal numbers would slow PyTorch down once weights have decayed.
+    torch.set_flush_denormal(True)
+    torch.set_float32_matmul_precision("high" if torch.cuda.is_available() else "highest")
+    gaps = afr_parity.differences(load_config("fewshot", {"head.steps": 3}), d=64)
+    if max(gaps.values()) > 0.01:
+        raise SystemExit(f"fopro_jax and the PyTorch reference disagree: {gaps}")
+
+    chosen, runs, results = contenders(d, with_compile), {}, {}
+    for name, contender in chosen.items():
+        start = time.perf_counter()
+        runs[name] = contender.prepare()
+        results[name] = {"setup_seconds": time.perf_counter() - start}
+    timings = {name: [] for name in chosen}
+    for _ in range(repeats):
+        for name, run in runs.items():
+            wall, cpu = time.perf_counter(), time.process_time()
+            run()
+            timings[name].append((time.perf_counter() - wall, time.process_time() - cpu))
+    for name, contender in chosen.items():
+        scale = EPISODES * STEPS / (contender.episodes * contender.steps)
+        wall, cpu = map(statistics.median, zip(*timings[name], strict=True))
+        results[name] |= {"seconds": scale * wall, "cpu_seconds": scale * cpu}
+    loop = min(result["seconds"] for name, result in results.items() if "loop" in name)
+    return {
+        name: result | {"speedup": loop / result["seconds"]} for name, result in results.items()
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--d", type=int, default=640, help="features per image")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+    results = measure(args.d, args.repeats, args.compile)
+    if args.json:
+        print(json.dumps(results))
+        return
+    print(f"{EPISODES} episodes, 5-way 1-shot, d={args.d}, on {jax.devices()[0].device_kind}\n")
+    print("| | Seconds | CPU seconds | Against the loop | Set-up seconds |\n|---|---|---|---|---|")
+    for name, result in results.items():
+        print(
+            f"| {name} | {result['seconds']:.1f} | {result['cpu_seconds']:.0f} "
+            f"| {result['speedup']:.2f}x | {result['setup_seconds']:.1f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
