@@ -33,9 +33,9 @@ def get_config() -> ConfigDict:
 
     config.views = views = ConfigDict()
     views.crop_fraction = 1.0
-    views.test = ("centre",)
+    views.test = ("centre", "close")
     # With frozen blocks, a web image is seen in one view and a shot in each of these.
-    views.shots = ("centre", "whole", "close")
+    views.shots = ("centre", "close")
     views.feature_dropout = 0.1
     # When every block trains, views are drawn anew in each step.
     views.flip = True
@@ -66,6 +66,18 @@ def get_config() -> ConfigDict:
     fopro.relation = "learned"
     fopro.relation_rate = 1e-3
     fopro.web_anchors = 16  # Web images that start the prototype of a class with no shots.
+
+    # The default recipe, method `fopro`. docs/recipe.md shows what each part earns.
+    config.calibrated = calibrated = ConfigDict()
+    calibrated.ridge = 2.0  # Damps the whitening, in units of the mean variance.
+    calibrated.looks = 4  # Clusters per folder, among which the shots choose.
+    calibrated.max_look_alike = 6.0  # How strongly a wrong label may favour similar classes.
+    calibrated.junk_bonus = 0.1
+    calibrated.relation_steps = 600
+    calibrated.shift = True  # Move all prototypes by the shots' common shift.
+    calibrated.nuisance = 0.7  # How far to ignore the ways in which shots stray.
+    calibrated.shot_weight = 0.4  # One shot against its whole folder, at the widest gap.
+    calibrated.classifier_rate = 2.0
 
     # A `warm_up` is the share of training before the method's own rule takes full effect.
     config.baselines = baselines = ConfigDict()

@@ -7,7 +7,7 @@ from PIL import Image
 
 # The central square; its mirror image; a smaller central square; the whole image, squeezed.
 FIXED_VIEWS = ("centre", "mirror", "close", "whole")
-CLOSE_FRACTION = 0.75
+CLOSE_FRACTION = 0.85
 _MAX_LOG_ASPECT = math.log(4 / 3)
 _CROP_ATTEMPTS = 10
 

@@ -1,7 +1,8 @@
 """DINOv2 (Oquab et al., 2023), with the PyTorch keys of Hugging Face's transformers.
 
 Block 0 embeds the patches, and each transformer layer is one block. Between blocks an image is
-float[1 + patches, width], the class token first.
+float[1 + patches + summaries, width]: the class token, the patches, then the mean patch of each
+pooled layer so far.
 """
 
 from functools import partial
@@ -115,7 +116,7 @@ def gelu(x: jax.Array) -> jax.Array:
     return (0.5 * x * (1 + jax.lax.erf(x.astype(jnp.float32) * 0.5**0.5))).astype(x.dtype)
 
 
-def _layer(x: jax.Array, groups: BatchGroups | None, *, keep: int | None = None) -> jax.Array:
+def _layer(x: jax.Array, keep: int | None = None) -> jax.Array:
     """One transformer layer. It computes the first `keep` tokens of its output, or all."""
     batch, _, width = x.shape
     dense = partial(nn.Dense, dtype=x.dtype, kernel_init=_INIT)
@@ -133,17 +134,47 @@ def _layer(x: jax.Array, groups: BatchGroups | None, *, keep: int | None = None)
     return x + _LayerScale(name="layer_scale2")(y)
 
 
-def _last_layer(x: jax.Array, groups: BatchGroups | None) -> jax.Array:
-    """The pooling: the class token after the final norm. No other token is computed."""
-    tokens = _layer(x, groups, keep=1)
-    return nn.LayerNorm(epsilon=1e-6, dtype=jnp.float32, name="final_norm")(tokens)[:, 0]
+def _patch_mean(tokens: jax.Array) -> jax.Array:
+    """[B, T, W] -> [B, 1, W]: the mean patch, after the final norm but for its scale and bias."""
+    patches = jax.nn.standardize(tokens[:, 1:].astype(jnp.float32), epsilon=1e-6)
+    return patches.mean(axis=1, keepdims=True).astype(tokens.dtype)
+
+
+def _middle_layer(
+    x: jax.Array, groups: BatchGroups | None, *, summaries: int, summarise: bool
+) -> jax.Array:
+    """A layer that passes on the last `summaries` rows untouched, and may add one."""
+    tokens, passed = jnp.split(x, [x.shape[1] - summaries], axis=1)
+    tokens = _layer(tokens)
+    return jnp.concatenate([tokens, passed] + ([_patch_mean(tokens)] if summarise else []), axis=1)
+
+
+class _FinalNorm(nn.Module):
+    @nn.compact
+    def __call__(self, class_token: jax.Array, summaries: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, class_token.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, class_token.shape[-1:])
+        class_token = jax.nn.standardize(class_token.astype(jnp.float32), epsilon=1e-6)
+        return jnp.concatenate([class_token, summaries], axis=1) * scale + bias
+
+
+def _last_layer(x: jax.Array, groups: BatchGroups | None, *, summaries: int) -> jax.Array:
+    """The class token and the summaries, side by side. No other token is computed."""
+    tokens, passed = jnp.split(x, [x.shape[1] - summaries], axis=1)
+    return _FinalNorm(name="final_norm")(_layer(tokens, keep=1), passed).reshape(len(x), -1)
 
 
 class DinoV2(Encoder):
-    """A vision transformer on 14 px patches, for any image whose sides are multiples of 14."""
+    """A vision transformer on 14 px patches, for any image whose sides are multiples of 14.
+
+    Attributes:
+      pooled_layers: the layers, counted from 1 and before the last, whose mean patch follows the
+        class token in the features.
+    """
 
     width: int = 384
     depth: int = 12
+    pooled_layers: tuple[int, ...] = ()
 
     @nn.nowrap
     def blocks(self) -> list[Block]:
@@ -151,6 +182,10 @@ class DinoV2(Encoder):
         blocks = [Block(partial(_embed, width=self.width), "", names)]
         for index in range(self.depth):
             names = {ours: f"encoder.layer.{index}.{key}" for ours, key in _LAYER_NAMES.items()}
-            run = _last_layer if index == self.depth - 1 else _layer
+            summaries = sum(layer <= index for layer in self.pooled_layers)
+            run = partial(_last_layer, summaries=summaries)
+            if index < self.depth - 1:
+                summarise = index + 1 in self.pooled_layers
+                run = partial(_middle_layer, summaries=summaries, summarise=summarise)
             blocks.append(Block(run, "", names | {"final_norm": "layernorm"}))
         return blocks

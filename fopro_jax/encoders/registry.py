@@ -33,7 +33,10 @@ class EncoderSpec:
 
 
 ENCODERS: dict[str, EncoderSpec] = {
-    "dinov2_small": EncoderSpec(DinoV2(), "facebook/dinov2-small", PATCH_SIZE, PATCH_SIZE),
+    "dinov2_small": EncoderSpec(
+        DinoV2(pooled_layers=(9, 11)), "facebook/dinov2-small", PATCH_SIZE, PATCH_SIZE
+    ),
+    "dinov2_small_cls": EncoderSpec(DinoV2(), "facebook/dinov2-small", PATCH_SIZE, PATCH_SIZE),
     "resnet18": EncoderSpec(ResNet(depths=(2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
     "resnet50": EncoderSpec(ResNet(), "timm/resnet50.a1_in1k"),
     "resnet50d": EncoderSpec(ResNet(variant_d=True), "timm/resnet50d.ra2_in1k"),

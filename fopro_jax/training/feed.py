@@ -28,11 +28,17 @@ class Feed:
     batch_size: int
     seed: int
 
-    def batches(self, start: int, stop: int, strong: bool) -> contextlib.closing[Any]:
+    def batches(
+        self, start: int, stop: int, strong: bool, weak: bool = True
+    ) -> contextlib.closing[Any]:
         """The batches of these steps, on the devices. Each depends on its step and the seed."""
 
         def load(step: int) -> Batch:
             rows = self._local(self.sampler.rows(step))
+            if not weak:
+                return self._batch(
+                    rows, Views(np.zeros(len(rows), np.uint8), None, rows != PADDING)
+                )
             seeds = np.random.default_rng([self.seed, 2, step]).integers(
                 2**62, size=self.batch_size
             )
@@ -52,6 +58,7 @@ class Feed:
             np.arange(len(self.roster), dtype=np.int32) if rows is None else rows.astype(np.int32)
         )
         size, compiled = self.batch_size, self.devices.compile_measure(measure)
+        state = self.devices.replicate(state)
 
         def load(start: int) -> Batch:
             rows = self._local(surveyed[start : start + size])

@@ -48,6 +48,10 @@ _RANGES = {
     "fopro.beta": (0, 1),
     "fopro.gamma": (0, 1),
     "fopro.web_anchors": (1, math.inf),
+    "calibrated.ridge": (0.01, math.inf),
+    "calibrated.looks": (1, 64),
+    "calibrated.max_look_alike": (0, 30),
+    "calibrated.relation_steps": (1, math.inf),
     "baselines.cleannet.references": (1, math.inf),
 }
 _BASELINE_SHARES = ("warm_up", "threshold", "drop_rate", "percentile")

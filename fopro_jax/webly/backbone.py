@@ -35,6 +35,10 @@ class Backbone:
     strong_ops: tuple[str, ...] = ()
     feature_dropout: float = 0.0
 
+    @property
+    def trains(self) -> bool:
+        return self.start < self.encoder.num_blocks
+
     def weak_view(self, batch: Batch, key: Array) -> Array:
         if self.start:
             return batch.weak.astype(jnp.float32)

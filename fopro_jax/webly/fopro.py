@@ -1,4 +1,4 @@
-"""FoPro as published (Qin et al., 2023): its state, its four stages and their steps.
+"""FoPro as published (Qin et al., 2023): its heads, its four stages and their losses.
 
 docs/fopro.md lists the choices made where the paper and its authors' code differ.
 """
@@ -9,34 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import struct
 from jax import Array
 from jax.lax import stop_gradient
 
 from fopro_jax.encoders.base import Variables
 from fopro_jax.webly import correction, heads, losses, memory
-from fopro_jax.webly.collective import descend, gather, mean_share
-from fopro_jax.webly.method import Judgement, Method, Stage, Survey
+from fopro_jax.webly.collective import descend, mean_share
+from fopro_jax.webly.fopro_step import (
+    ILLUMINATION,
+    INCUBATION,
+    PREPARATION,
+    VERIFICATION,
+    FoProStep,
+    Memory,
+)
+from fopro_jax.webly.method import Judgement, Stage, Survey
 from fopro_jax.webly.state import Batch, Metrics, Params, TrainState
 
-PREPARATION, INCUBATION, ILLUMINATION, VERIFICATION = (
-    "preparation",
-    "incubation",
-    "illumination",
-    "verification",
-)
 _NETWORK = ("encoder", "classifier", "projector", "reconstructor", "auxiliary")
 
 
-class Memory(struct.PyTreeNode):
-    momentum_encoder: Variables
-    queue: memory.Queue
-    prototypes: memory.Prototypes
-
-
-class FoPro(Method):
-    shots_have_quota = True
-
+class FoPro(FoProStep):
     @functools.cached_property
     def projector(self) -> heads.Perceptron:
         settings = self.config.fopro
@@ -56,12 +49,9 @@ class FoPro(Method):
             "auxiliary": heads.init_linear(keys[3], width, classes),
             "relation": heads.init_relation(keys[4], width),
         }
-        remembered = Memory(
-            momentum_encoder=encoder,
-            queue=memory.Queue.create(keys[5], settings.queue_length, width),
-            prototypes=memory.Prototypes.create(classes, width, settings.temperature),
+        return state.replace(
+            params=state.params | params, memory=self.init_memory(keys[5], encoder, width)
         )
-        return state.replace(params=state.params | params, memory=remembered)
 
     def stages(self) -> list[Stage]:
         first, second, third, fourth = self.stage_steps
@@ -100,7 +90,6 @@ class FoPro(Method):
         ]
 
     def embed(self, params: Params, features: Array) -> Array:
-        """z. [B, D] -> [B, E]."""
         return heads.unit(
             jnp.asarray(self.projector.apply({"params": params["projector"]}, features))
         )
@@ -133,52 +122,6 @@ class FoPro(Method):
         vectors = memory.class_means(embeddings, labels, jnp.asarray(readable), roster.classes)
         prototypes = state.memory.prototypes.replace(vectors=vectors)
         return state.replace(memory=state.memory.replace(prototypes=prototypes))
-
-    def update(
-        self, stage: Stage, state: TrainState, batch: Batch, key: Array
-    ) -> tuple[TrainState, Metrics]:
-        """The step of stages 1, 2 and 4."""
-        settings, backbone = self.config.fopro, self.backbone
-        view_key, shuffle_key = jax.random.split(key)
-        online = {"params": state.params["encoder"], "batch_stats": state.batch_stats["encoder"]}
-        momentum_encoder = memory.follow(
-            state.memory.momentum_encoder, online, settings.encoder_momentum
-        )
-        key_features = None
-        if stage.name != PREPARATION:
-            key_features, _ = backbone.train(
-                momentum_encoder["params"],
-                momentum_encoder["batch_stats"],
-                backbone.strong_view(batch, view_key),
-                backbone.groups(batch, shuffle_key),
-            )
-        view, groups = backbone.weak_view(batch, view_key), backbone.groups(batch)
-
-        def loss_share(params: Params) -> tuple[Array, tuple]:
-            features, stats = backbone.train(params["encoder"], online["batch_stats"], view, groups)
-            if key_features is None:
-                terms, keys, labels = (
-                    self._warm_up_losses(params, features, batch),
-                    None,
-                    batch.labels,
-                )
-            else:
-                keys = stop_gradient(self.embed(params, key_features))
-                terms, labels = self._losses(stage, params, state.memory, features, keys, batch)
-            loss = jnp.asarray(sum(terms.values()))
-            return loss, (stats, keys, labels, terms | {"loss": loss})
-
-        state, (stats, keys, labels, metrics) = descend(
-            state, stage.optimizer, stage.trains, loss_share
-        )
-        remembered = state.memory.replace(momentum_encoder=momentum_encoder)
-        if keys is not None:
-            remembered = self._remember(stage, remembered, state.step, keys, labels, batch.valid)
-        if stage.name == VERIFICATION:
-            web, dropped = batch.valid & ~batch.trusted, labels == correction.OUTLIER
-            metrics["dropped"] = mean_share(dropped, web)
-            metrics["relabelled"] = mean_share(~dropped & (labels != batch.labels), web)
-        return state.replace(batch_stats={"encoder": stats}, memory=remembered), metrics
 
     def update_relation(
         self, stage: Stage, state: TrainState, batch: Batch, key: Array
@@ -227,17 +170,24 @@ class FoPro(Method):
             ),
         }
 
-    def _losses(
-        self, stage: Stage, params: Params, past: Memory, features: Array, keys: Array, batch: Batch
+    def losses(
+        self,
+        stage: Stage,
+        params: Params,
+        past: Memory,
+        features: Array,
+        keys: Array | None,
+        batch: Batch,
     ) -> tuple[Metrics, Array]:
-        """Eq 3, 5, 6, 12 and, in stage 4, Eq 9. Also returns the labels that they used."""
+        """Eq 3, 5, 6, 12 and, in stage 4, Eq 9. Stage 1 has no keys, and its own losses."""
+        if keys is None:
+            return self._warm_up_losses(params, features, batch), batch.labels
         settings, prototypes = self.config.fopro, past.prototypes
         logits, embeddings = (
             heads.linear(params["classifier"], features),
             self.embed(params, features),
         )
-        similarities = embeddings @ prototypes.vectors.T
-        scores = stop_gradient(self._scores(logits, similarities, prototypes))
+        scores = stop_gradient(self._scores(logits, embeddings @ prototypes.vectors.T, prototypes))
         terms = {}
         if stage.name == VERIFICATION:
             relations = self.relation_scores(params, embeddings, prototypes.vectors)
@@ -253,18 +203,13 @@ class FoPro(Method):
         hybrid = optax.softmax_cross_entropy(
             logits, losses.hybrid_targets(scores, labels, batch.verified)
         )
-        prototypical = losses.margin_cross_entropy(
-            similarities, labels, settings.margin * batch.trusted, prototypes.temperatures
-        )
-        instance = losses.instance_contrast(embeddings, keys, past.queue.keys, settings.temperature)
         return terms | {
             "classification": mean_share(hybrid, kept * self.class_weights(labels)),
             "reconstruction": self._reconstruction(
                 params, stop_gradient(embeddings), features, batch
             ),
             "auxiliary": self._auxiliary(params, embeddings, labels, clean),
-            "prototype": mean_share(prototypical, kept),
-            "instance": mean_share(instance, batch.valid),
+            **self.contrastive_losses(past, embeddings, keys, corrected, batch),
         }, corrected
 
     def _reconstruction(
@@ -291,20 +236,3 @@ class FoPro(Method):
         gamma = self.config.fopro.gamma
         accepted = correction.at_label(jax.nn.softmax(relations), batch.labels) > gamma
         return correction.correct_labels(batch.labels, scores, batch.verified | accepted, gamma)
-
-    def _remember(
-        self, stage: Stage, past: Memory, step: Array, keys: Array, labels: Array, valid: Array
-    ) -> Memory:
-        """Adds the global batch to the queue, the temperatures and, in stage 4, the prototypes."""
-        settings, prototypes = self.config.fopro, past.prototypes
-        keys, labels, valid = gather((keys, labels, valid))
-        kept, labels = valid & (labels != correction.OUTLIER), jnp.maximum(labels, 0)
-        prototypes = memory.track_temperatures(
-            prototypes, keys, labels, kept, settings.alpha, step % self.epoch_steps == 0
-        )
-        if stage.name == VERIFICATION:
-            vectors = memory.move_prototypes(
-                prototypes.vectors, keys, labels, kept, settings.prototype_momentum
-            )
-            prototypes = prototypes.replace(vectors=vectors)
-        return past.replace(queue=memory.enqueue(past.queue, keys, valid), prototypes=prototypes)

@@ -58,8 +58,12 @@ def relation(params: Params, embeddings: Array, prototypes: Array) -> Array:
 
 
 def whiten(params: Params, features: Array) -> Array:
-    """A fixed affine map, then unit length. [B, D] -> [B, E]."""
-    return unit((features - params["mean"]) @ params["matrix"])
+    """The default recipe's projector: an affine map between unit vectors. [B, D] -> [B, E]."""
+    return whiten_unit(params, unit(features))
+
+
+def whiten_unit(params: Params, directions: Array) -> Array:
+    return unit((directions - params["mean"]) @ params["matrix"])
 
 
 def classify(readout: Params, features: Array) -> Array:

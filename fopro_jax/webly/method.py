@@ -47,6 +47,7 @@ class Stage:
         optimizer: Starts afresh, unless it is the very object that the previous stage used.
         update: The per-device step, (stage, state, batch, key) -> (state, metrics). Metrics are
             this device's shares, to be summed over devices, and include `loss`.
+        weak_view: Whether batches carry images at all.
         strong_view: Whether batches carry a second view.
         prepare: Changes the state once, before the first step.
     """
@@ -56,6 +57,7 @@ class Stage:
     trains: tuple[str, ...]
     optimizer: optax.GradientTransformation
     update: Callable[["Stage", TrainState, Batch, Array], tuple[TrainState, Metrics]]
+    weak_view: bool = True
     strong_view: bool = False
     prepare: Callable[[TrainState, Survey], TrainState] | None = None
 

@@ -168,8 +168,11 @@ def test_dinov2(need, download, dinov2, sides):
     folder = download("facebook/dinov2-small", "config.json").parent
     with torch.no_grad():
         model = need("transformers").Dinov2Model.from_pretrained(folder)
-        expected = model(channels_first(torch, images)).pooler_output
-    assert_features("dinov2_small", dinov2, images, expected)
+        output = model(channels_first(torch, images), output_hidden_states=True)
+        means = [model.layernorm(output.hidden_states[layer])[:, 1:].mean(1) for layer in (9, 11)]
+    assert_features("dinov2_small", dinov2, images, torch.cat([output.pooler_output, *means], 1))
+    if sides == (28, 70):
+        assert_features("dinov2_small_cls", dinov2, images, output.pooler_output)
 
 
 def test_dinov2_in_bfloat16_points_the_same_way(dinov2):
