@@ -1,1 +1,46 @@
-"""FoPro and AFR in JAX."""
+"""Classifiers for real photos from noisy web folders (FoPro), and new classes from one (AFR).
+
+    import fopro_jax as fopro
+
+    fopro.train("web", "real", "test", workdir="run")
+    print(fopro.load("run").predict("photo.jpg")[0].label)
+
+Each name is imported when it is first used, so that `fopro --help` need not wait for JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fopro_jax.classifier import Classifier as Classifier
+    from fopro_jax.classifier import Prediction as Prediction
+    from fopro_jax.classifier import load as load
+    from fopro_jax.config import load_config as load_config
+    from fopro_jax.errors import FoproError as FoproError
+    from fopro_jax.experiments.extract import extract_features as extract_features
+    from fopro_jax.experiments.fewshot import evaluate_fewshot as evaluate_fewshot
+    from fopro_jax.training.cleaned import export_cleaned as export_cleaned
+    from fopro_jax.training.job import train as train
+
+_MODULES = {
+    "Classifier": "classifier",
+    "FoproError": "errors",
+    "Prediction": "classifier",
+    "evaluate_fewshot": "experiments.fewshot",
+    "export_cleaned": "training.cleaned",
+    "extract_features": "experiments.extract",
+    "load": "classifier",
+    "load_config": "config",
+    "train": "training.job",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

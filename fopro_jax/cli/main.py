@@ -14,6 +14,8 @@ COMMAND_MODULES = [
     "train",
     "evaluate",
     "predict",
+    "add_class",
+    "export",
     "extract",
     "fewshot",
     "study",

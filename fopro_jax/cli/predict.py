@@ -5,28 +5,51 @@ import sys
 from collections.abc import Iterator
 
 from fopro_jax.cli.options import Commands, add_run
+from fopro_jax.errors import FoproError
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser("predict", help="name photos, as CSV")
+    parser = commands.add_parser(
+        "predict",
+        help="name photos, as CSV",
+        description="Name photos. A photo of no known class gets the label `unknown`, or an empty "
+        "label if the model has a class of that name.",
+    )
     add_run(parser)
     parser.add_argument("paths", nargs="+", metavar="PATH", help="photos, or folders of them")
+    parser.add_argument("--no-unknown", action="store_true", help="always name a class")
+    parser.add_argument(
+        "--top", type=int, metavar="K", help="add the K likeliest classes and their probabilities"
+    )
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
     from fopro_jax.classifier import load
+    from fopro_jax.data.image_set import class_key
     from fopro_jax.data.sources import find_images
     from fopro_jax.data.tables import write_csv
 
+    if args.top is not None and args.top < 1:
+        raise FoproError(f"--top must be 1 or more, not {args.top}.")
     files, classifier = find_images(args.paths), load(args.run_folder)
+    top, unknown = min(args.top or 0, len(classifier.class_names)), "unknown"
+    if unknown in map(class_key, classifier.class_names) and not args.no_unknown:
+        unknown = ""
+        print("`unknown` is a class here. A photo of no class gets no label.", file=sys.stderr)
 
-    def rows() -> Iterator[tuple[object, ...]]:
-        for file, prediction in zip(files, classifier.predict(files), strict=True):
-            if prediction.problem:
-                print(f"Skipping {file}: {prediction.problem}.", file=sys.stderr)
+    def rows() -> Iterator[list[object]]:
+        skipped = 0
+        for one in classifier.stream(files, unknown=not args.no_unknown, top=top or 1):
+            if one.problem:
+                skipped += 1
+                print(f"Skipping {one.path}: {one.problem}.", file=sys.stderr)
             else:
-                yield file, prediction.label, round(prediction.confidence, 4)
+                answers = [(one.label or unknown, one.confidence), *one.top[:top]]
+                yield [one.path, *(cell for name, p in answers for cell in (name, round(p, 4)))]
+        if skipped == len(files):
+            raise FoproError("There was no readable image. Give photos, or folders of them.")
 
+    ranks = [f"{column}_{rank + 1}" for rank in range(top) for column in ("class", "probability")]
     sys.stdout.reconfigure(newline="", encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
-    write_csv(sys.stdout, ("path", "label", "confidence"), rows())
+    write_csv(sys.stdout, ["path", "label", "confidence", *ranks], rows())

@@ -10,7 +10,7 @@ from fopro_jax.data.image_set import ImageSet
 from fopro_jax.review.copies import Copies
 from fopro_jax.review.verdicts import OFF_TOPIC, Verdict
 
-_LOW_ACCURACY_GAP = 0.1
+_LOW_ACCURACY_GAP, _MARGIN_SCALE = 0.1, 0.1
 
 
 class Layout(NamedTuple):
@@ -21,12 +21,14 @@ class Layout(NamedTuple):
         labels: int[M], after correction. Negative for an outlier.
         points: [M, d], of unit length.
         prototypes: [C, d], of unit length.
+        shot_cosines: [shots in the sample, C], with prototypes that were made without each.
     """
 
     rows: np.ndarray
     labels: np.ndarray
     points: np.ndarray
     prototypes: np.ndarray
+    shot_cosines: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,27 +99,29 @@ def summarise_classes(findings: Findings) -> list[ClassSummary]:
 def shot_needs(findings: Findings) -> list[tuple[float, str]]:
     """For each class, how much another trusted photo would help, and why. No test image counts.
 
-    A class needs photos when those it has lie no closer to its web images than to another class.
-    The need halves from one photo to three.
+    Each trusted photo is held out in turn. The need is how often such a photo would be misread,
+    divided by one more than the photos that the class has.
     """
-    names, (rows, labels, points, prototypes) = findings.web.class_names, findings.layout
-    is_shot, needs = rows >= len(findings.web), []
+    names, layout = findings.web.class_names, findings.layout
+    labels = layout.labels[layout.rows >= len(findings.web)]
+    counts, needs = np.bincount(findings.shots.labels, minlength=len(names)), []
     for label in range(len(names)):
-        shots, web = points[is_shot & (labels == label)], points[~is_shot & (labels == label)]
-        if not len(shots) or not len(web):
-            lack = "web image left" if len(shots) else "trusted photo"
-            needs.append((np.inf, f"it has no {lack}"))
+        rivals = layout.shot_cosines[labels == label]
+        if not len(rivals):
+            needs.append((np.inf, "it has no trusted photo"))
             continue
-        centre, rivals = web.mean(axis=0), shots @ prototypes.T
+        own = rivals[:, label].copy()
         rivals[:, label] = -np.inf
-        margins = shots @ centre / (np.linalg.norm(centre) + 1e-9) - rivals.max(axis=1)
-        rival = names[rivals.mean(axis=0).argmax()]
+        margins = own - rivals.max(axis=1)
+        rival, misread = names[rivals[margins.argmin()].argmax()], np.sum(margins < 0)
         reason = (
-            f"its trusted photos look more like {rival} than like its web images"
-            if margins.mean() < 0
-            else f"its trusted photos lie close to {rival}"
+            f"when held out, {misread} of {len(own)} trusted photos would be taken for "
+            f"{'other classes, such as ' if misread > 1 else ''}{rival}"
+            if misread
+            else f"its trusted photos are recognised, but one lies close to {rival}"
         )
-        needs.append((float(np.exp(-4 * margins.mean()) / (1 + len(shots))), reason))
+        chance = np.mean(1 / (1 + np.exp(margins / _MARGIN_SCALE)))
+        needs.append((float(chance / (1 + counts[label])), reason))
     return needs
 
 

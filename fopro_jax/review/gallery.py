@@ -72,7 +72,7 @@ def fill_shelves(findings: Findings, summaries: list[ClassSummary]) -> dict[int,
 
 def closeness_to_prototype(findings: Findings) -> dict[int, float]:
     """For each sampled row, its cosine with the prototype of its given class."""
-    rows, _, points, prototypes = findings.layout
+    rows, _, points, prototypes, _ = findings.layout
     given = np.concatenate([findings.web.labels, findings.shots.labels])[rows]
     cosines = np.einsum("md,md->m", points, prototypes[given])
     return dict(zip(rows.tolist(), cosines.tolist(), strict=True))

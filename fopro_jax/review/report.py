@@ -103,7 +103,7 @@ def _describe_files(
 
 def _draw_map(findings: Findings, classes: list[int]) -> list[tuple[float, float, str, int, int]]:
     """(x, y, kind, class, row) for the t-SNE of these classes' images, shots and prototypes."""
-    rows, labels, points, prototypes = findings.layout
+    rows, labels, points, prototypes, _ = findings.layout
     given = np.concatenate([findings.web.labels, findings.shots.labels])[rows]
     is_shot, owners = rows >= len(findings.web), np.where(labels < 0, given, labels)
     shots = [at for k in classes for at in np.flatnonzero(is_shot & (owners == k))[:_MAP_SHOTS]]

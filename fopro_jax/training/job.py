@@ -9,23 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.config import load_config
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.fewshot.atlas import fit_atlas, locate
 from fopro_jax.review import gallery
 from fopro_jax.review import verdicts as review
 from fopro_jax.review.copies import Copies
-from fopro_jax.review.findings import Findings, Layout
+from fopro_jax.review.findings import Findings
 from fopro_jax.review.report import render_report
 from fopro_jax.training import hosts, run_folder
 from fopro_jax.training.derived import derive
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.evaluation import evaluate
 from fopro_jax.training.loop import fit
-from fopro_jax.training.sampling import draw_sample
+from fopro_jax.training.sampling import chart_sample, draw_sample
 from fopro_jax.training.screening import Corrected, gather_corrections, hold_out_copies
 from fopro_jax.training.sets import Sets, Source, check_outside, open_sets
 from fopro_jax.training.settings import check_config, shot_count
@@ -105,14 +103,8 @@ def _train(
     if not is_writer:
         return
 
-    kept = sample.labels >= 0
-    atlas = fit_atlas(
-        sample.features[kept],
-        sample.labels[kept],
-        sample.rows[kept] >= len(sets.web),
-        classes=len(names),
-    )
-    model.save(run)
+    atlas, layout = chart_sample(sample, len(sets.web), len(names))
+    model.with_atlas(atlas, names).save(run)
     metrics = {
         f"{name}_{key}": value
         for name, evaluation in evaluations.items()
@@ -132,7 +124,6 @@ def _train(
         "seconds": round(time.monotonic() - started, 1),
         "history": history,
     }
-    points = np.asarray(locate(atlas, sample.features))
     findings = Findings(
         web=sets.web,
         shots=sets.shots,
@@ -140,7 +131,7 @@ def _train(
         verdicts=verdicts,
         copies=copies,
         mistakes=evaluations["test"].mistakes() if "test" in evaluations else Counter(),
-        layout=Layout(sample.rows, sample.labels, points, np.asarray(atlas.prototypes)),
+        layout=layout,
     )
     _write_results(run, findings)
 

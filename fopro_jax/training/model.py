@@ -16,7 +16,7 @@ from fopro_jax.data.images import UnreadableImage
 from fopro_jax.encoders.base import Variables
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.errors import FoproError
-from fopro_jax.fewshot.atlas import compress
+from fopro_jax.fewshot.atlas import Atlas, compress, extend_logits, strangeness
 from fopro_jax.training.checkpoints import save_tree
 from fopro_jax.training.devices import compute_dtype
 from fopro_jax.training.embedding import Embedder, Reader
@@ -28,10 +28,26 @@ _CHUNK = 64
 
 
 class Output(NamedTuple):
-    """For one image: features [d], averaged over the test views and compressed, and logits [C]."""
+    """For one image, or with a leading axis for many.
 
-    features: np.ndarray
-    logits: np.ndarray
+    Attributes:
+        features: [d], averaged over the test views and compressed.
+        logits: [C].
+        strangeness: [], positive for a photo of no known class.
+    """
+
+    features: Any
+    logits: Any
+    strangeness: Any
+
+
+def answer(readout: Params, atlas: Atlas | None, features: jax.Array) -> Output:
+    """From the encoder's features [B, D]."""
+    logits, compressed = heads.classify(readout, features), compress(features)
+    if atlas is None:
+        return Output(compressed, logits, jnp.full(features.shape[0], -jnp.inf))
+    logits = extend_logits(atlas, compressed, logits)
+    return Output(compressed, logits, strangeness(atlas, compressed))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,6 +57,8 @@ class Model:
     Attributes:
         fingerprint: Names the weights if none of them trained, which lets features be cached.
         views: The fixed views whose features are averaged.
+        atlas: Knows the added classes and the unknown photos. A model that came without images
+            has none.
     """
 
     class_names: tuple[str, ...]
@@ -52,10 +70,13 @@ class Model:
     fingerprint: str | None
     encoder: Variables = dataclasses.field(repr=False)
     readout: Params = dataclasses.field(repr=False)
+    atlas: Atlas | None = dataclasses.field(default=None, repr=False)
 
     def save(self, run: Path) -> None:
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         arrays = {name: settings.pop(name) for name in ("encoder", "readout")}
+        if atlas := settings.pop("atlas"):
+            arrays["atlas"] = atlas._asdict()
         settings["format_version"] = FORMAT_VERSION
         save_tree(run / "model", arrays, settings)
 
@@ -73,12 +94,20 @@ class Model:
             settings: Any = dict(ocp.metadata(path).custom_metadata)
             check_format(settings.pop("format_version"), run)
             arrays = ocp.load(path)
+            if "atlas" in arrays:
+                arrays["atlas"] = Atlas(**arrays["atlas"])
         except FoproError:
             raise
         except Exception as error:
             raise FoproError(f"The model in {path} is damaged. Copy or train it again.") from error
         settings |= {name: tuple(settings[name]) for name in ("class_names", "views")}
         return cls(**settings, **arrays)
+
+    def with_atlas(self, atlas: Atlas | None, class_names: tuple[str, ...]) -> "Model":
+        """A model with other classes, which shares this one's compiled encoder."""
+        model = dataclasses.replace(self, atlas=atlas, class_names=class_names)
+        vars(model)["embedder"] = self.embedder
+        return model
 
     @functools.cached_property
     def embedder(self) -> Embedder:
@@ -100,14 +129,14 @@ class Model:
             for row, result in enumerate(chunk):
                 if isinstance(result, np.ndarray):
                     features[row] = result.mean(axis=0, dtype=np.float32)
-            logits, features = np.asarray(self._classify(features)), np.asarray(compress(features))
+            outputs = jax.device_get(self._answer(features))
             for row, result in enumerate(chunk):
                 yield (
                     result
                     if isinstance(result, UnreadableImage)
-                    else Output(features[row], logits[row])
+                    else Output(*(column[row] for column in outputs))
                 )
 
     @functools.cached_property
-    def _classify(self) -> Callable[[np.ndarray], jax.Array]:
-        return functools.partial(jax.jit(heads.classify), jax.tree.map(jnp.asarray, self.readout))
+    def _answer(self) -> Callable[[np.ndarray], Output]:
+        return functools.partial(jax.jit(answer), *jax.device_put((self.readout, self.atlas)))

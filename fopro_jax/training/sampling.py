@@ -6,7 +6,9 @@ import jax
 import numpy as np
 
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.fewshot.atlas import compress
+from fopro_jax.fewshot.atlas import Atlas, compress, locate
+from fopro_jax.fewshot.charting import chart
+from fopro_jax.review.findings import Layout
 from fopro_jax.review.verdicts import Verdict
 from fopro_jax.training.model import Model, Output
 from fopro_jax.training.setup import Setup
@@ -55,6 +57,15 @@ def draw_sample(
             features.append(output.features)
     rows = np.concatenate([web_rows, shot_rows]).astype(int)
     return Sample(rows, np.append(labels, shots.labels)[rows], np.stack(features))
+
+
+def chart_sample(sample: Sample, web_images: int, classes: int) -> tuple[Atlas | None, Layout]:
+    """The atlas, unless every image was dropped, and the sample's place in it for the report."""
+    rows, labels, features = sample
+    kept = labels != OUTLIER
+    atlas, shot_cosines = chart(features[kept], labels[kept], rows[kept] >= web_images, classes)
+    layout = Layout(rows, labels, locate(atlas, features), atlas.prototypes, shot_cosines)
+    return atlas if kept.any() else None, layout
 
 
 def _some_of_each(labels: np.ndarray, most: int) -> np.ndarray:

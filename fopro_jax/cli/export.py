@@ -1,0 +1,36 @@
+"""`fopro export`."""
+
+import argparse
+
+from fopro_jax.cli.options import Commands, add_run, add_source, source
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "export",
+        help="write the cleaned images, or the model, for use elsewhere",
+        description="Write one new file or folder. Nothing that exists is replaced.",
+    )
+    add_run(parser)
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--list", metavar="FILE", help="the cleaned images, as a CSV of path and label")
+    add("--links", metavar="DIR", help="the cleaned images, as class folders of symbolic links")
+    add("--copies", metavar="DIR", help="the cleaned images, as class folders of copies")
+    add("--model", metavar="FILE", help="the model, as a serialised jax.export function")
+    add_source(parser, "web", "the run's web images, if they have moved")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.model is not None:
+        from fopro_jax.classifier import load
+
+        load(args.run_folder).export(args.model)
+        print(f"Wrote {args.model}.")
+        return
+    from fopro_jax.training.cleaned import FORMS, export_cleaned
+
+    form = next(form for form in FORMS if getattr(args, form) is not None)
+    output = getattr(args, form)
+    count = export_cleaned(args.run_folder, output, form=form, web=source(args, "web"))
+    print(f"Wrote {count:,} images to {output}.")
