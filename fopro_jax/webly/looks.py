@@ -21,7 +21,7 @@ MIN_LOOK_SIZE = 8
 # In standard deviations of the similarity between a shot and any look.
 MIN_SUPPORT = 2.0
 # Squared distances, as multiples of a typical class's from the other folders.
-MIN_DISTANCE, MIN_NOVELTY = 1.5, 1.0
+MIN_DISTANCE, MIN_NOVELTY = 1.75, 1.25
 _SHOT_RIDGE, _NOVELTY_RIDGE = 10.0, 0.3
 _STARTS, _ROUNDS = 4, 10
 
@@ -63,10 +63,13 @@ def off_topic(
 
     parts = [_pooled(features[labels % FOLDS == fold]) for fold in range(FOLDS)]
     distances, novelty = _strangeness(features, labels, looks, means, sizes, parts)
-    chosen, preferred = _shots_choice(means, sizes, shots, shot_labels, add_moments(parts))
+    chosen, rejected = _shots_choice(means, sizes, shots, shot_labels, add_moments(parts))
     from_chosen = np.where(chosen[:, None, :], distances, np.inf).min(axis=2)
-    is_strange = (from_chosen > MIN_DISTANCE) & (novelty > MIN_NOVELTY)
-    return (~chosen & preferred & is_strange & (sizes >= MIN_LOOK_SIZE))[labels, looks]
+    strangeness = np.minimum(from_chosen / MIN_DISTANCE, novelty / MIN_NOVELTY)
+    strangeness[chosen | ~rejected | (sizes < MIN_LOOK_SIZE)] = 0
+    # A bad query often fills several looks, so one that is found halves the bar for its folder.
+    bar = np.where(strangeness.max(axis=1, keepdims=True) > 1, 0.5, 1)
+    return (strangeness > bar)[labels, looks]
 
 
 def _pooled(features: np.ndarray) -> Moments:
@@ -76,14 +79,14 @@ def _pooled(features: np.ndarray) -> Moments:
 def _shots_choice(
     means: np.ndarray, sizes: np.ndarray, shots: np.ndarray, shot_labels: np.ndarray, web: Moments
 ) -> tuple[np.ndarray, np.ndarray]:
-    """bool[C, L] twice: the looks that shots point to, and those that they clearly rank lower."""
+    """bool[C, L] twice: the looks that shots point to, and those that they clearly reject."""
     covariance = web.covariance()
     matrix = whitening_matrix(covariance, _SHOT_RIDGE * mean_variance(covariance))
     # Each side is centred on its own mean, which takes out what all real photos have in common.
     looks = unit_rows((means - web.means()) @ matrix)
     shots = unit_rows((shots - shots.mean(axis=0)) @ matrix)
     spread = np.std(shots @ looks[sizes > 0].T) + 1e-6
-    chosen, behind = np.zeros(sizes.shape, bool), np.zeros(sizes.shape, bool)
+    chosen, rejected = np.zeros(sizes.shape, bool), np.zeros(sizes.shape, bool)
     for label in np.unique(shot_labels):
         support = shots[shot_labels == label] @ looks[label].T / spread
         support[:, sizes[label] == 0] = -np.inf
@@ -91,8 +94,8 @@ def _shots_choice(
             average = support.mean(axis=0)
             chosen[label, average.argmax()] = True
             chosen[label, support.argmax(axis=1)[support.max(axis=1) > MIN_SUPPORT]] = True
-            behind[label] = average < average.max() - MIN_SUPPORT
-    return chosen, behind
+            rejected[label] = average < min(average.max() - MIN_SUPPORT, MIN_SUPPORT)
+    return chosen, rejected
 
 
 def _strangeness(
