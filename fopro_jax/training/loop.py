@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from tensorboardX import SummaryWriter
+from tensorboard.summary import Writer
 
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
@@ -26,6 +26,9 @@ from fopro_jax.webly.method import Method, Stage
 from fopro_jax.webly.state import Metrics, Params, TrainState
 
 logger = logging.getLogger(__name__)
+
+# For what runs once, and would take far longer to optimise than to run.
+_jit_once = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 class Trained(NamedTuple):
@@ -51,9 +54,11 @@ def fit(
 
     with (
         contextlib.closing(Checkpoints(workdir / "checkpoints")) as checkpoints,
-        SummaryWriter(str(workdir / "logs"), write_to_disk=jax.process_index() == 0) as writer,
+        contextlib.closing(Writer(str(workdir / "logs")))
+        if jax.process_index() == 0
+        else contextlib.nullcontext() as writer,
     ):
-        state, history = checkpoints.restore(shapes_at) or (jax.jit(init)(encoder), [])
+        state, history = checkpoints.restore(shapes_at) or (_jit_once(init)(encoder), [])
         first_step = int(state.step)
         if first_step:
             logger.info("Resuming from step %d of %d.", first_step, stops[-1])
@@ -69,7 +74,7 @@ def fit(
                     state = stage.prepare(state, feed.survey)
                 state = on_host(state)
                 if stage.optimizer is not optimizer:
-                    state = jax.jit(functools.partial(start_optimizer, stage))(state)
+                    state = _jit_once(functools.partial(start_optimizer, stage))(state)
                 state = feed.devices.replicate(state)
             optimizer = stage.optimizer
             if stop > max(start, first_step):
@@ -87,7 +92,7 @@ class _Loop:
     method: Method
     feed: Feed
     checkpoints: Checkpoints
-    writer: SummaryWriter
+    writer: Writer | None
     history: History
     saved_at: float = dataclasses.field(default_factory=time.monotonic)
 
@@ -133,8 +138,9 @@ class _Loop:
         means = {name: float(np.mean([one[name] for one in fetched])) for name in fetched[0]}
         if not np.isfinite(means["loss"]):
             raise _diverged(stage, step)
-        for name, value in means.items():
-            self.writer.add_scalar(name, value, step)
+        if self.writer:
+            for name, value in means.items():
+                self.writer.add_scalar(name, value, step)
         self.history.append({"step": step, "stage": stage.name, **means})
         return means["loss"]
 

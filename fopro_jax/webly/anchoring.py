@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.special
-import scipy.stats
 
 from fopro_jax.webly.whitening import Moments, mean_variance, unit_rows, whitening_matrix
 
 WRONG_SHOT_RATE = 0.03
 _MIN_SHOTS_TO_JUDGE = 8
+_DEVIATIONS_PER_MEDIAN = 1.4826  # Of the absolute deviations, for a normal distribution.
 
 
 class Anchors(NamedTuple):
@@ -111,8 +111,13 @@ def shot_scores(similarities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     right, wrong = right_and_wrong(scale)
 
     own, others = similarities[rows, labels], np.delete(similarities, rows * classes + labels)
-    usual, spread = np.median(own), scipy.stats.median_abs_deviation(own, scale="normal") + 1e-3
-    log_odds = np.log(1 / WRONG_SHOT_RATE - 1)
-    log_odds += scipy.stats.norm.logpdf(np.minimum(own, usual), usual, max(spread, others.std()))
-    log_odds -= scipy.stats.norm.logpdf(np.minimum(own, usual), others.mean(), others.std() + 1e-3)
+    usual, unrelated = np.median(own), others.std() + 1e-3
+    spread = max(_DEVIATIONS_PER_MEDIAN * np.median(np.abs(own - usual)), unrelated)
+    own = np.minimum(own, usual)
+    log_odds = np.log(1 / WRONG_SHOT_RATE - 1) + _log_normal(own, usual, spread)
+    log_odds -= _log_normal(own, others.mean(), unrelated)
     return np.minimum(right / (right + wrong), scipy.special.expit(log_odds)).astype(np.float32)
+
+
+def _log_normal(values: np.ndarray, mean: float, deviation: float) -> np.ndarray:
+    return -0.5 * np.square((values - mean) / deviation) - np.log(deviation)

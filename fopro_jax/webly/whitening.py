@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import threadpoolctl
 
 FOLDS = 5
 _TINY = 1e-6
+_THREADS = threadpoolctl.ThreadpoolController()
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
@@ -52,8 +54,10 @@ def whitening_matrix(covariance: np.ndarray, ridge: float) -> np.ndarray:
     """W [D, D] with W W^T = (covariance + ridge I)^-1."""
     # Unit features round at 1e-7, so the floor keeps even identical images positive definite.
     damped = covariance + max(ridge, _TINY) * np.eye(len(covariance), dtype=np.float32)
-    factor = scipy.linalg.cholesky(damped, check_finite=False)
-    return scipy.linalg.lapack.get_lapack_funcs("trtri", (factor,))(factor)[0]
+    # LAPACK's threads wait by spinning, which on a busy machine takes 50 times as long as one.
+    with _THREADS.limit(limits=1, user_api="blas"):
+        factor = scipy.linalg.cholesky(damped, check_finite=False)
+        return scipy.linalg.lapack.get_lapack_funcs("trtri", (factor,))(factor)[0]
 
 
 def mean_variance(covariance: np.ndarray) -> float:
