@@ -73,6 +73,7 @@ def differences(config, d):
         "weights": max(
             float((last[name] - end).norm() / (end - first[name]).norm())
             for name, end in trained.items()
+            if name != "head_bias" or config.head.kind == "linear"  # A cosine head has no bias.
         ),
     }
 

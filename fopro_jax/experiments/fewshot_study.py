@@ -43,10 +43,15 @@ def run_study(
             f"There are {len(features)} feature files and {len(bases)} base files. "
             "Give --base-features one file, or one for each."
         )
-    rows = config.study.rows or ((config.method, ()),)
+    try:
+        rows = [
+            (str(label), dict(row)) for label, row in config.study.rows or [(config.method, ())]
+        ]
+    except (TypeError, ValueError) as error:
+        raise FoproError("Each of study.rows must be (label, ((key, value), ...)).") from error
     # Every config is checked before the first, possibly long, run.
     columns = [
-        (path, [fewshot_config(config, base_features=base, shots=k, **dict(s)) for _, s in rows])
+        (path, [fewshot_config(config, **{"base_features": base, "shots": k} | s) for _, s in rows])
         for path, base in zip(features, bases * (len(features) // len(bases)), strict=True)
         for k in config.study.shots or (config.shots,)
     ]
