@@ -103,9 +103,8 @@ class Embedder:
         )
         try:
             with progress_bar(description, count, "image") as bar:
-                for item in self._fill(
-                    iter(items), min(self._call_size, count * len(views)), cache
-                ):
+                size = min(self._call_size, max(count, 1) * len(views))
+                for item in self._fill(iter(items), size, cache):
                     bar.update()
                     yield item.problem or np.stack(item.outputs)
         finally:
