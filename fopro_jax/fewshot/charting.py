@@ -10,7 +10,7 @@ from fopro_jax.fewshot.atlas import Atlas, compress, familiarity, locate, unit
 
 # Added to the web images' covariance within classes: mean variances on the diagonal, the shots'
 # mean offset from their web images, and the shots' scatter around that offset.
-_RIDGE, _OFFSET_WEIGHT, _SCATTER_WEIGHT = 3.0, 10.0, 0.5
+_RIDGE, _OFFSET_WEIGHT, _SCATTER_WEIGHT = 12.0, 10.0, 2.0
 _WEB_WEIGHT = 4  # In a prototype, the web images together count as this many shots.
 _FOLDS, _WEB_PROBES = 5, 512
 

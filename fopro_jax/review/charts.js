@@ -36,7 +36,7 @@ function drawMap() {
 }
 
 function drawCurve(name, stages) {
-  const [left, right, top, bottom] = [46, 296, 8, 112];
+  const [left, right, top, bottom] = [50, 296, 8, 112];
   const points = data.history.filter((point) => name in point);
   const values = points.map((point) => point[name]);
   const [low, high] = [Math.min(0, ...values), Math.max(...values, 1e-9)];
@@ -56,8 +56,8 @@ function drawCurve(name, stages) {
     "svg",
     { viewBox: "0 0 300 130", role: "img" },
     shape("path", { d: `M${left} ${top}V${bottom}H${right}`, fill: "none", stroke: "#c9cfd8" }),
-    label(left - 5, top + 6, Number(high.toPrecision(3))),
-    label(left - 5, bottom, Number(low.toPrecision(3))),
+    label(left - 5, top + 6, Number(high.toPrecision(2))),
+    label(left - 5, bottom, Number(low.toPrecision(2))),
     label(right, bottom + 14, `step ${count(steps)}`),
     ...lines,
   );

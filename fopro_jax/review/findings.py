@@ -115,10 +115,9 @@ def shot_needs(findings: Findings) -> list[tuple[float, str]]:
         margins = own - rivals.max(axis=1)
         rival, misread = names[rivals[margins.argmin()].argmax()], np.sum(margins < 0)
         reason = (
-            f"when held out, {misread} of {len(own)} trusted photos would be taken for "
-            f"{'other classes, such as ' if misread > 1 else ''}{rival}"
+            f"held out in turn, {misread} of its {len(own)} photos failed; one looks like {rival}"
             if misread
-            else f"its trusted photos are recognised, but one lies close to {rival}"
+            else f"one of its photos lies close to {rival}"
         )
         chance = np.mean(1 / (1 + np.exp(margins / _MARGIN_SCALE)))
         needs.append((float(chance / (1 + counts[label])), reason))

@@ -140,7 +140,7 @@ function part(title, note, rows, describe, action) {
 const shown = (rows, total) => (rows.length < total ? `${rows.length} of ` : "") + count(total);
 
 function trustedPart({ shots, shelf }) {
-  const describe = (file) => ["outlier", file.likeliest && `Looks like ${file.likeliest}`];
+  const describe = (file) => ["outlier", file.likeliest && `${file.likeliest}?`];
   return part("Trusted photos", shown(shelf.shots, shots), shelf.shots, describe);
 }
 

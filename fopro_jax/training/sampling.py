@@ -26,11 +26,13 @@ class Sample(NamedTuple):
         rows: int[M], in the roster.
         labels: int[M], after correction, or OUTLIER.
         features: [M, d], from `compress`.
+        learnt: bool[M], neither an outlier nor held out of training.
     """
 
     rows: np.ndarray
     labels: np.ndarray
     features: np.ndarray
+    learnt: np.ndarray
 
 
 def draw_sample(
@@ -56,13 +58,14 @@ def draw_sample(
             shot_rows.append(len(labels) + row)
             features.append(output.features)
     rows = np.concatenate([web_rows, shot_rows]).astype(int)
-    return Sample(rows, np.append(labels, shots.labels)[rows], np.stack(features))
+    labels = np.append(labels, shots.labels)[rows]
+    learnt = (labels != OUTLIER) & setup.feed.roster.included[rows]
+    return Sample(rows, labels, np.stack(features), learnt)
 
 
 def chart_sample(sample: Sample, web_images: int, classes: int) -> tuple[Atlas | None, Layout]:
     """The atlas, unless every image was dropped, and the sample's place in it for the report."""
-    rows, labels, features = sample
-    kept = labels != OUTLIER
+    rows, labels, features, kept = sample
     atlas, shot_cosines = chart(features[kept], labels[kept], rows[kept] >= web_images, classes)
     layout = Layout(rows, labels, locate(atlas, features), atlas.prototypes, shot_cosines)
     return atlas if kept.any() else None, layout
