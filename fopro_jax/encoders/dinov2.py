@@ -161,7 +161,7 @@ class _FinalNorm(nn.Module):
 def _last_layer(x: jax.Array, groups: BatchGroups | None, *, summaries: int) -> jax.Array:
     """The class token and the summaries, side by side. No other token is computed."""
     tokens, passed = jnp.split(x, [x.shape[1] - summaries], axis=1)
-    return _FinalNorm(name="final_norm")(_layer(tokens, keep=1), passed).reshape(len(x), -1)
+    return _FinalNorm(name="final_norm")(_layer(tokens, keep=1), passed).reshape(x.shape[0], -1)
 
 
 class DinoV2(Encoder):
