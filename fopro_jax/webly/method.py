@@ -101,6 +101,9 @@ class Method:
     def init(self, key: Array, encoder: Variables) -> TrainState:
         """The state before the first stage, from the variables of the trained blocks."""
         classifier = heads.init_linear(key, self.backbone.width, self.roster.classes)
+        if not self.backbone.trains:
+            # On fixed features a full-size random start never fades, and costs 5 to 10 points.
+            classifier["kernel"] *= 0.05
         return TrainState(
             step=jnp.zeros((), jnp.int32),
             params={"encoder": encoder["params"], "classifier": classifier},
