@@ -120,6 +120,7 @@ class Classifier:
         if old is None:
             from fopro_jax.fewshot.charting import chart_without_data
 
+            logger.warning("This model came without images, so a new class will be rough.")
             old = chart_without_data(self.model.readout["kernel"].T)
         new = atlas.add_class(old, np.stack(photos), _name_vectors(names) if use_name else None)
         return Classifier(self.model.with_atlas(new, names))

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tarfile
 import tempfile
 from importlib.metadata import version
@@ -63,6 +64,11 @@ def need():
             unavailable(f"needs {name}: install the `peers` extra")
 
     return load
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return shutil.which("chromium") or unavailable("needs chromium on PATH")
 
 
 @pytest.fixture(scope="session")

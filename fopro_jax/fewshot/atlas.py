@@ -20,7 +20,7 @@ Rows = Any
 
 MAX_WIDTH = 1280
 _EXAMPLE_WEIGHT = 0.5  # Of the nearest example in `familiarity`, beside the prototype.
-_HANDICAP = 0.45
+_HANDICAP, _BLIND_HANDICAP = 0.45, 0.1
 SHARPNESS = 20.0  # Logits per unit of cosine.
 
 
@@ -101,6 +101,8 @@ def add_class(atlas: Atlas, photos: np.ndarray, names: np.ndarray | None) -> Atl
     # those known mostly from the web, so it pays for how far its photos lie from web images.
     gap = atlas.typical - familiarity(atlas, photos).max(axis=1)
     handicap = _HANDICAP * max(gap.mean(), 0) / (1 + atlas.shots) ** 2
+    if np.isinf(threshold):  # Drawn without images: its prototypes are only class vectors.
+        handicap = _BLIND_HANDICAP
     return atlas._replace(
         prototypes=np.concatenate([atlas.prototypes, prototype]),
         web_prototypes=np.concatenate([atlas.web_prototypes, prototype]),

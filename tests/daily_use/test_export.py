@@ -1,0 +1,113 @@
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import fopro_jax as fopro
+from fopro_jax.cli.main import main
+from fopro_jax.data import views
+from fopro_jax.data.sources import open_images
+from fopro_jax.encoders.registry import create_encoder
+from fopro_jax.training import export
+
+WITHOUT_THE_PACKAGE = """
+import sys
+sys.modules["fopro_jax"] = sys.modules["flax"] = None
+import json, jax, numpy as np
+out = jax.export.deserialize(bytearray(open("model.jax", "rb").read())).call(np.load("images.npy"))
+names = json.loads(np.asarray(out["class_names"]).tobytes())
+print(json.dumps([names, out["probabilities"].tolist(), out["unknown"].tolist()]))
+"""
+
+
+def test_the_exported_model_predicts_the_same_without_the_package(classifier, task, tmp_path):
+    larger = classifier.add_class("gelb é", task.photo((230, 220, 40), 1), use_name=False)
+    colours = (*classifier.class_names, (230, 220, 40), (250, 20, 250))
+    images = np.stack([task.photo(colour, 5) for colour in colours])
+    np.save(tmp_path / "images.npy", images)
+    larger.export(tmp_path / "model.jax")
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_THE_PACKAGE], cwd=tmp_path)
+    names, probabilities, unknown = json.loads(printed)
+
+    answers = larger.predict(images, top=4)
+    assert tuple(names) == larger.class_names
+    assert unknown == [answer.is_unknown for answer in answers] == [False] * 4 + [True]
+    expected = [[dict(answer.top)[name] for name in names] for answer in answers]
+    np.testing.assert_allclose(probabilities, expected, atol=0.01)
+    with pytest.raises(fopro.FoproError, match="already exists"):
+        larger.export(tmp_path / "model.jax")
+
+
+@pytest.mark.parametrize(("name", "size"), [("dinov2_small", 28), ("resnet18", 32), ("bcnn", 16)])
+def test_other_encoders_take_a_batch_of_any_size(name, size):
+    encoder, (batch,) = create_encoder(name), jax.export.symbolic_shape("batch")
+    images = jax.ShapeDtypeStruct((batch, size, size, 3), np.float32)
+    features, _ = jax.eval_shape(encoder.init_with_output, jax.random.key(0), images)
+    readout = {"kernel": jax.ShapeDtypeStruct((features.shape[1], 3), np.float32)}
+    assert jax.eval_shape(export.answer, readout, None, features).logits.shape == (batch, 3)
+
+
+@pytest.mark.parametrize("view", views.FIXED_VIEWS)
+def test_the_exported_views_are_pillows(view):
+    pixels = np.random.default_rng(0).integers(256, size=(45, 70, 3), dtype=np.uint8)
+    theirs = views.fixed_view(Image.fromarray(pixels), view, 32, 0.875)
+    ours = jax.jit(lambda images: export.fixed_view(images, 32, 0.875, view))(pixels[None])[0]
+    gaps = np.abs(np.asarray(ours, int) - theirs)
+    assert gaps.max() <= 1
+    assert gaps.mean() < 0.01
+
+
+@pytest.mark.parametrize("form", ["list", "links", "copies"])
+def test_the_cleaned_set_holds_each_good_image_once(run, task, labels, tmp_path, form):
+    output = tmp_path / "out" / ("clean.csv" if form == "list" else "clean")
+    assert main(["export", str(run), f"--{form}", str(output)]) == 0
+    expected = {
+        (row["label"], (task.web / path).read_bytes())
+        for path, row in labels(run).items()
+        if row["label"] and not row["held_out"]
+    }
+    cleaned = open_images(output)
+    found = [(cleaned.class_names[k], cleaned.read(row)) for row, k in enumerate(cleaned.labels)]
+    assert sorted(found) == sorted(expected)
+    if form != "list":  # unknown/0.jpg moves in beside another 0.jpg.
+        assert (output / "=1+1/0-2.jpg").is_symlink() == (form == "links")
+    assert main(["export", str(run), f"--{form}", str(output)]) == 2
+
+
+def test_export_writes_nothing_among_the_users_images(run, task):
+    with pytest.raises(fopro.FoproError, match="is inside"):
+        fopro.export_cleaned(run, task.web / "clean")
+
+
+def test_images_that_are_not_files_are_exported_as_copies(run, task, tmp_path):
+    web = open_images(task.web)
+
+    class Records:
+        read = web.store.read
+
+        def file(self, path):
+            return None
+
+    records = dataclasses.replace(web, store=Records())
+    with pytest.raises(fopro.FoproError, match="Export copies"):
+        fopro.export_cleaned(run, tmp_path / "clean", web=records)
+    count = fopro.export_cleaned(run, tmp_path / "clean", web=records, form="copies")
+    assert count == len(list(tmp_path.glob("clean/*/*.jpeg")))
+
+
+def test_moved_images_are_found_with_web(own_run, task, tmp_path, capsys):
+    config = own_run / "config.json"
+    config.write_text(config.read_text().replace(str(task.web), str(tmp_path / "gone")))
+    words = ["export", str(own_run), "--links", str(tmp_path / "clean")]
+    assert main(words) == 2
+    assert "--web" in capsys.readouterr().err
+    moved = shutil.copytree(task.web, tmp_path / "moved")
+    assert main([*words, "--web", str(moved)]) == 0
+    assert Path(tmp_path, "clean/unknown/1.jpg").readlink() == moved / "unknown/1.jpg"

@@ -1,0 +1,74 @@
+import collections
+import json
+import re
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.manifold import _t_sne, trustworthiness
+from sklearn.metrics import pairwise_distances
+
+from fopro_jax.data.image_set import ImageSet
+from fopro_jax.fewshot.atlas import unit
+from fopro_jax.review import gallery, tsne
+from fopro_jax.review.copies import Copies
+from fopro_jax.review.findings import Findings, Layout, summarise_classes
+from fopro_jax.review.report import render_report
+from fopro_jax.review.verdicts import OFF_TOPIC, Verdict, count_verdicts
+
+
+def findings(images, classes):
+    """Class 3 is mostly off topic. Class 1 has no shot, and class 2's shot resembles class 0."""
+    rng, names = np.random.default_rng(0), tuple(f"class {k}" for k in range(classes))
+
+    def image_set(labels):
+        paths = [f"{label}/{row}.jpg" for row, label in enumerate(labels)]
+        return ImageSet(paths=paths, labels=labels, class_names=names, origin="web", store=None)
+
+    web, shots = image_set(np.arange(images) % classes), image_set(np.delete(range(classes), 1))
+    verdicts = [
+        Verdict(path, names[label], "outlier", "", 0.1, OFF_TOPIC, names[0])
+        if label == 3 and row > 2 * classes
+        else Verdict(path, names[label], "keep", names[label], 0.9, "", names[label])
+        for row, (path, label) in enumerate(zip(web.paths, web.labels, strict=True))
+    ]
+    rows = np.append(np.arange(min(images, 24 * classes)), images + np.arange(len(shots)))
+    cosines = np.eye(classes)[shots.labels]
+    cosines[1, 0] = 2
+    points = unit(rng.normal(size=(len(rows), 8)).astype(np.float32))
+    labels = np.append(web.labels, shots.labels)[rows]
+    metrics = {"classes": classes, "web_images": images, "shots": len(shots), "method": "vanilla"}
+    metrics |= {"verdicts": count_verdicts(verdicts), "doubted_shots": [], "history": []}
+    return Findings(
+        web=web,
+        shots=shots,
+        metrics=metrics,
+        verdicts=verdicts,
+        copies=Copies(),
+        mistakes=collections.Counter(),
+        layout=Layout(rows, labels, points, points[:classes], cosines),
+    )
+
+
+def test_trouble_and_the_need_for_photos_are_ranked():
+    summaries = summarise_classes(findings(100, 5))
+    assert [summary.index for summary in summaries if summary.troubles] == [3]
+    assert "18 of 20 web images show something else" in summaries[3].troubles[0][1]
+    first, second, *_ = sorted(summaries, key=lambda summary: -summary.need)
+    assert (first.index, second.index) == (1, 2)
+    assert second.need_reason.endswith("looks like class 0")
+
+
+def test_a_hundred_thousand_images_make_a_small_page():
+    page = render_report(findings(100_000, 500), lambda images: [bytes(3000)] * len(images))
+    data = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+    assert len(page) < 12e6
+    assert gallery.PICTURES <= len(data["files"]) <= gallery.PICTURES + 100
+    assert (len(data["classes"]), data["first"]) == (500, 3)
+
+
+def test_tsne_has_scikit_learns_affinities_and_keeps_neighbours():
+    points = load_digits().data[:200].astype(np.float32)
+    theirs = _t_sne._joint_probabilities(pairwise_distances(points, squared=True), 30, 0)
+    ours = np.asarray(tsne.affinities(points, 30))[np.triu_indices(200, 1)]
+    np.testing.assert_allclose(ours, theirs, atol=2e-6)
+    assert trustworthiness(points, np.asarray(tsne.tsne(points))) > 0.98
