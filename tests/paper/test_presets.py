@@ -1,0 +1,81 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks.preset_memory import PRESETS, trace_step
+from fopro_jax.cli.main import main
+from fopro_jax.config import load_config
+from fopro_jax.errors import FoproError
+from fopro_jax.experiments.fopro_study import BASELINES, PAPER_SHOTS
+from fopro_jax.training.devices import Devices
+from fopro_jax.training.settings import check_config, shot_count
+from fopro_jax.webly.optimizers import create_optimizer, rate_schedule
+
+
+@pytest.mark.parametrize(
+    "preset", ["web_bird:1", "web_aircraft:2", "web_car:0", "webvision1k:0", "google500:1"]
+)
+def test_shrunk_preset_runs_all_four_stages_on_its_own_format(preset_run, preset):
+    metrics = json.loads((preset_run(preset) / "metrics.json").read_text())
+    stages = [window["stage"] for window in metrics["history"]]
+    assert stages == ["preparation", "incubation", "illumination", "verification"]
+    assert metrics["shots"] == 6 * int(preset[-1])
+    assert (metrics["web_images"], metrics["verdicts"]["unreadable"]) == (31, 1)
+    assert metrics["test_images"] == 18
+    assert metrics["test_top5_accuracy"] >= metrics["test_accuracy"]
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_full_size_step_lowers_for_tpu_and_cuda(name):
+    config = load_config(
+        f"{name}:16", {"precision": "bfloat16", "encoder.remat": name == "web_car"}
+    )
+    traced = trace_step(config, PRESETS[name][0], Devices())
+    text = traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
+    size, per_device = config.image_size, config.batch_size // jax.device_count()
+    assert f"tensor<{per_device}x{size}x{size}x3xbf16>" in text
+    assert "all_reduce" in text and "callback" not in text
+    assert ("optimization_barrier" in text) == config.encoder.remat
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_k_follows_the_colon(name):
+    for k in PAPER_SHOTS:
+        check_config(config := load_config(f"{name}:{k}"))
+        assert shot_count(config, None) == shot_count(config, k) == k
+    assert shot_count(load_config(name), 3) == 3
+    with pytest.raises(FoproError, match="Give K only once"):
+        shot_count(config, 3)
+    with pytest.raises(FoproError, match="takes K after its colon"):
+        load_config(f"{name}:-1")
+
+
+def test_webvision_never_starts_from_imagenet_weights(webvision, tmp_path, capsys):
+    assert main(["train", "--config=webvision1k:1", *webvision, f"--workdir={tmp_path}"]) == 2
+    assert "'MoPro_V1_epoch90.tar' are not a file" in capsys.readouterr().err
+    for method in BASELINES:
+        check_config(config := load_config(f"webvision_baseline:{method}"))
+        assert (config.method, config.encoder.weights) == (method, "random")
+
+
+def test_fine_grained_encoder_stands_still_through_the_warm_up():
+    optimizer = create_optimizer(load_config("web_bird").optimizer, epoch_steps=2, total_steps=400)
+    ones = {"encoder": np.ones(1, "f4"), "classifier": np.ones(1, "f4")}
+
+    def step(state, _):
+        updates, state = optimizer.update(ones, state, ones)
+        return state, updates
+
+    _, moves = jax.lax.scan(step, optimizer.init(ones), length=400)
+    encoder, head = (-np.ravel(moves[name]) / 1e-4 for name in ones)
+    expected = np.append(np.arange(1, 11) / 10, (1 + np.cos(np.pi * np.arange(390) / 390)) / 2)
+    np.testing.assert_allclose(head, expected, atol=1e-3)
+    np.testing.assert_allclose(encoder, expected * (np.arange(400) >= 10), atol=1e-3)
+
+
+def test_mopro_divides_its_rate_by_ten_at_epochs_40_and_80():
+    schedule = rate_schedule(load_config("webvision_baseline:mopro").optimizer, 10, 900)
+    rates = jax.jit(jax.vmap(schedule))(np.array([0, 399, 400, 799, 800]))
+    np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 0.001], rtol=1e-5)
