@@ -4,6 +4,7 @@ import ast
 import difflib
 import importlib
 import pkgutil
+import re
 import runpy
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -74,6 +75,8 @@ def _convert(key: str, given: Any, like: Any) -> Any:
     kind, value = type(like), given
     if kind is str:
         return str(value)
+    if kind is tuple and isinstance(value, str) and re.fullmatch(r"[A-Za-z_, ()\[\]]*", value):
+        return tuple(re.findall(r"\w+", value))  # Bare words, as a shell leaves them.
     if isinstance(value, str):
         try:
             value = ast.literal_eval(value.capitalize() if kind is bool else value)

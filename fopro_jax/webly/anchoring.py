@@ -22,6 +22,10 @@ class Anchors(NamedTuple):
     offsets: np.ndarray  # [C, D], from a class's web mean to its real one.
     gap: float
 
+    def similarities(self, features: np.ndarray) -> np.ndarray:
+        """[S, D] -> [S, C]."""
+        return unit_rows((features - self.centre) @ self.matrix) @ self.prototypes.T
+
 
 def domain_gap(web: Moments, views: np.ndarray, labels: np.ndarray) -> float:
     """The share of the shots' scatter about the web's class means that web images lack.
@@ -72,23 +76,6 @@ def anchor(
     real = (moved + odds * (members.T @ shots) / np.maximum(counts, 1)[:, None]) / (1 + odds)
     centre, matrix = moved.mean(axis=0), whitening_matrix(covariance, ridge)
     return Anchors(centre, matrix, unit_rows((real - centre) @ matrix), real - means, gap)
-
-
-def held_out_shot_similarities(
-    web: Moments, shots: np.ndarray, labels: np.ndarray, ridge: float, shot_weight: float
-) -> np.ndarray:
-    """[S, C]: each shot's cosine to prototypes that the web and the other shots anchor."""
-    means, covariance = web.means(), web.covariance()
-    matrix = whitening_matrix(covariance, ridge * mean_variance(covariance))
-    weight = shot_weight * domain_gap(web, shots[:, None], labels)
-    origin = means.mean(axis=0) + np.mean(shots - means[labels], axis=0)
-    shots, rows = (shots - origin) @ matrix, np.arange(len(shots))
-    sums = (means - means.mean(axis=0)) @ matrix
-    sums += weight * np.eye(len(means), dtype=np.float32)[labels].T @ shots
-    similarities = unit_rows(shots) @ unit_rows(sums).T
-    own = unit_rows(sums[labels] - weight * shots)
-    similarities[rows, labels] = np.sum(unit_rows(shots) * own, axis=1)
-    return similarities
 
 
 def shot_scores(similarities: np.ndarray, labels: np.ndarray) -> np.ndarray:

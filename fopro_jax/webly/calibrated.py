@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import struct
 from jax import Array
 
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
-from fopro_jax.webly import anchoring, calibration, heads, looks, losses, whitening
+from fopro_jax.webly import calibration, heads, losses, whitening
 from fopro_jax.webly.collective import AXIS, descend, mean_share
 from fopro_jax.webly.correction import OUTLIER, at_label
+from fopro_jax.webly.evidence import Evidence, about_the_shots, about_the_web
 from fopro_jax.webly.fopro_step import (
     ILLUMINATION,
     PREPARATION,
@@ -26,22 +26,7 @@ from fopro_jax.webly.method import Judgement, Stage, Survey
 from fopro_jax.webly.state import Batch, Metrics, Params, TrainState
 
 MAX_WIDTH, MAX_CLASSES, MAX_PAIRS = 4096, 5000, 500_000_000
-_MIN_FOLDER_TO_JUDGE = 4
 _CLASSIFIER_SCALE = 20.0
-
-
-class Evidence(struct.PyTreeNode):
-    """Fields of length N have a row for each of the roster's."""
-
-    similarities: Array  # [N, C], to prototypes that have not seen the image.
-    typicality: Array  # [N]
-    off_topic: Array  # bool[N]
-    open_to_doubt: Array  # bool[N]: web images that the relation module judges.
-    shot_scores: Array  # [N], 1 for a web image.
-    readable: Array  # bool[N]
-    frequencies: Array  # [C], of the given labels.
-    offsets: Array  # [C, D], from a class's web features to its real ones.
-    gap: Array
 
 
 class CalibratedFoPro(FoProStep):
@@ -53,17 +38,7 @@ class CalibratedFoPro(FoProStep):
             "classifier": {"kernel": jnp.zeros((width, classes))},
             "relation": calibration.init_relation(classes),
         }
-        evidence = Evidence(
-            similarities=jnp.zeros((rows, classes)),
-            typicality=jnp.zeros(rows),
-            off_topic=jnp.zeros(rows, bool),
-            open_to_doubt=jnp.zeros(rows, bool),
-            shot_scores=jnp.ones(rows),
-            readable=jnp.ones(rows, bool),
-            frequencies=jnp.ones(classes) / classes,
-            offsets=jnp.zeros((classes, width)),
-            gap=jnp.zeros(()),
-        )
+        evidence = Evidence.create(rows, classes, width)
         return TrainState(
             step=jnp.zeros((), jnp.int32),
             params=params,
@@ -115,32 +90,10 @@ class CalibratedFoPro(FoProStep):
         return state.params["classifier"] | {"whitening": state.params["projector"]}
 
     def gather_evidence(self, state: TrainState, survey: Survey) -> TrainState:
-        """Stage 2: the shots pick each folder's looks, and those make held-out prototypes."""
-        roster, settings, seed = self.roster, self.config.calibrated, self.config.seed
+        """Stage 2."""
         features, readable = survey(self.unit_features, state)
-        labels, shots = roster.labels, roster.trusted & readable
-        web = np.flatnonzero(readable & ~roster.trusted)
-        off_topic = np.zeros(len(roster), bool)
-        off_topic[web] = ~roster.verified[web] & looks.off_topic(
-            features[web], labels[web], features[shots], labels[shots],
-            roster.classes, settings.looks, seed,
-        )  # fmt: skip
-        counts = (roster.included & ~off_topic)[web, None]
-        shares = np.eye(roster.classes, dtype=np.float32)[labels[web]] * counts
-        similarities = np.zeros((len(roster), roster.classes), np.float32)
-        similarities[web], distances = whitening.held_out_similarities(
-            features[web], shares, whitening.stratified_folds(labels[web], seed), settings.ridge
-        )
-        typicality, sizes = np.zeros(len(roster), np.float32), shares.sum(axis=0)
-        typicality[web] = whitening.typicality(similarities[web], distances)
-        evidence = state.memory.evidence.replace(
-            similarities=similarities,
-            typicality=typicality,
-            off_topic=off_topic,
-            open_to_doubt=~roster.verified & (off_topic | (sizes[labels] >= _MIN_FOLDER_TO_JUDGE)),
-            readable=readable,
-            frequencies=(sizes + 1) / np.sum(sizes + 1),
-        )
+        evidence, config = state.memory.evidence.replace(readable=readable), self.config
+        evidence = about_the_web(evidence, features, self.roster, config.calibrated, config.seed)
         return state.replace(memory=state.memory.replace(evidence=evidence))
 
     def update_relation(
@@ -175,33 +128,8 @@ class CalibratedFoPro(FoProStep):
             features[rows],
             *(survey(self.unit_features, state, rows, view)[0] for view in others),
         ]
-        shots, labels = np.stack(views, axis=1), roster.labels[rows]
-
-        evidence = state.memory.evidence
-        similarities, scores = np.array(evidence.similarities), np.ones(len(roster), np.float32)
-        if len(rows):
-            similarities[rows] = anchoring.held_out_shot_similarities(
-                web,
-                whitening.unit_rows(shots.mean(axis=1)),
-                labels,
-                settings.ridge,
-                settings.shot_weight,
-            )
-            # The web cannot speak against the shots of a class of which it has next to nothing.
-            known = rows[web.counts[labels] >= _MIN_FOLDER_TO_JUDGE]
-            scores[known] = anchoring.shot_scores(similarities[known], roster.labels[known])
-        believed = scores[rows] >= 0.5
-        anchors = anchoring.anchor(
-            web,
-            shots[believed],
-            labels[believed],
-            ridge=settings.ridge,
-            shift=settings.shift,
-            nuisance=settings.nuisance,
-            shot_weight=settings.shot_weight,
-        )
-        evidence = evidence.replace(
-            similarities=similarities, shot_scores=scores, offsets=anchors.offsets, gap=anchors.gap
+        evidence, anchors = about_the_shots(
+            state.memory.evidence, web, np.stack(views, axis=1), rows, roster, settings
         )
         params = {
             "projector": {"mean": anchors.centre, "matrix": anchors.matrix},
@@ -236,7 +164,7 @@ class CalibratedFoPro(FoProStep):
         balance = jnp.mean(evidence.frequencies) / evidence.frequencies
         on_web = optax.softmax_cross_entropy(logits, targets * balance)
         on_shots = evidence.gap * losses.cross_entropy(logits, batch.labels)
-        believed = batch.trusted & (evidence.shot_scores[batch.rows] >= 0.5)
+        believed = batch.trusted & ~evidence.doubted_shots[batch.rows]
         terms = {
             "classification": mean_share(on_web, batch.valid & ~batch.trusted),
             "shots": mean_share(on_shots, batch.valid & believed),
@@ -251,7 +179,7 @@ class CalibratedFoPro(FoProStep):
         state, roster = jax.device_get(state), self.roster
         evidence, beliefs = state.memory.evidence, np.asarray(self._all_beliefs(state))
         labels = np.asarray(jax.jit(self._verdicts)(beliefs, roster.labels))
-        doubted = evidence.shot_scores < 0.5
+        doubted = evidence.doubted_shots
         return Judgement(
             labels=np.where(doubted, OUTLIER, labels),
             scores=beliefs[np.arange(len(roster)), roster.labels] * evidence.shot_scores,

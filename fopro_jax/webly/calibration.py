@@ -9,13 +9,32 @@ likelihood finds the noise rate with no help. Shapes are as in `losses`.
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jax import Array
 
 from fopro_jax.webly.correction import at_label
 from fopro_jax.webly.state import Params
 
-_SCALE, _CARE = 20.0, 4.0  # Where the fit starts, and stays if the data say nothing.
+_SCALE, _CARE = 20.0, 1.5  # Where the fit starts, and stays if the data say nothing.
 _JUNK_SHARPNESS = 6.0
+_MIN_NATS, _MAX_TESTED = 5.0, 10_000
+
+
+def can_judge(similarities: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the features know enough to contradict a label. [N, C], [N].
+
+    Weak features with right labels look just like good features with random ones. So either the
+    prototypes mostly agree with the labels, or some noise must explain them far better than none.
+    """
+    stride, chance = 1 + len(labels) // _MAX_TESTED, 1 / similarities.shape[1]
+    similarities, labels = similarities[::stride], labels[::stride]
+    if np.mean(similarities.argmax(axis=1) == labels) > (1 + chance) / 2:
+        return True
+    noise, likelihoods = np.linspace(0, 0.8, 17)[:, None], []
+    for scale in np.geomspace(0.5, 100, 40):
+        own = scipy.special.softmax(scale * similarities, axis=1)[np.arange(len(labels)), labels]
+        likelihoods.append(np.log((1 - noise) * own + noise * chance + 1e-30).sum(axis=1))
+    return bool(np.max(likelihoods) - np.max(likelihoods, axis=0)[0] > _MIN_NATS)
 
 
 def init_relation(classes: int) -> Params:
@@ -46,7 +65,9 @@ def joint_probabilities(
     logits = (
         jnp.exp(params["log_scale"]) * similarities + params["class_bias"] + jnp.log(frequencies)
     )
-    habits = jnp.exp(params["confusion"] + params["care"] * jnp.eye(len(frequencies)))
+    # `care` is the log odds of filing an image under its own class rather than any other.
+    own = params["care"] + np.log(len(frequencies) - 1)
+    habits = jnp.exp(params["confusion"] + own * jnp.eye(len(frequencies)))
     pull = jnp.exp(max_look_alike * jax.nn.sigmoid(params["look_alike"]) * similarities)
     filed = at_label(pull, labels)[:, None] * habits.T[labels] / (pull @ habits.T)
     return jnp.hstack(
@@ -66,9 +87,9 @@ def label_loss(joint: Array, junk_bonus: Array) -> Array:
 def prior_loss(params: Params) -> Array:
     """Gaussian priors, in nats for the whole set. They matter when there are few images."""
     departures = [
-        params["log_scale"] - np.log(_SCALE),
+        (params["log_scale"] - np.log(_SCALE)) / 2,
         params["class_bias"],
-        (params["care"] - _CARE) / 2,
+        params["care"] - _CARE,
         params["confusion"],
     ]
     return jnp.asarray(sum(jnp.sum(jnp.square(departure)) for departure in departures)) / 2

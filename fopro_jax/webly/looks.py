@@ -22,6 +22,7 @@ MIN_LOOK_SIZE = 8
 MIN_SUPPORT = 2.0
 # Squared distances, as multiples of a typical class's from the other folders.
 MIN_DISTANCE, MIN_NOVELTY = 1.75, 1.25
+RIVAL_NOVELTY, RIVAL_KINSHIP, RIVAL_SHARE = 0.6, 0.06, 0.3
 _SHOT_RIDGE, _NOVELTY_RIDGE = 10.0, 0.3
 _STARTS, _ROUNDS = 4, 10
 
@@ -62,14 +63,34 @@ def off_topic(
     sizes = np.bincount(labels * count + looks, minlength=classes * count).reshape(classes, count)
 
     parts = [_pooled(features[labels % FOLDS == fold]) for fold in range(FOLDS)]
-    distances, novelty = _strangeness(features, labels, looks, means, sizes, parts)
-    chosen, rejected = _shots_choice(means, sizes, shots, shot_labels, add_moments(parts))
+    products = _products(features, labels, looks, means, sizes, parts)
+    chosen, rejection = _shots_choice(means, sizes, shots, shot_labels, add_moments(parts))
+    rejection *= ~chosen & (sizes >= MIN_LOOK_SIZE)
+    has_several_shots = np.bincount(shot_labels, minlength=classes)[:, None] > 1
+    found = _foreign(products, chosen, rejection)
+    found |= _rivals(products, chosen, (rejection == 1) & has_several_shots, sizes)
+    return found[labels, looks]
+
+
+def _foreign(products: np.ndarray, chosen: np.ndarray, rejection: np.ndarray) -> np.ndarray:
+    """bool[C, L]: far from the chosen looks, and stranger to the other folders than a class is."""
+    novelty = np.diagonal(products, axis1=1, axis2=2)
+    distances = novelty[:, :, None] + novelty[:, None, :] - 2 * products
     from_chosen = np.where(chosen[:, None, :], distances, np.inf).min(axis=2)
-    strangeness = np.minimum(from_chosen / MIN_DISTANCE, novelty / MIN_NOVELTY)
-    strangeness[chosen | ~rejected | (sizes < MIN_LOOK_SIZE)] = 0
+    strangeness = rejection * np.minimum(from_chosen / MIN_DISTANCE, novelty / MIN_NOVELTY)
     # A bad query often fills several looks, so one that is found halves the bar for its folder.
-    bar = np.where(strangeness.max(axis=1, keepdims=True) > 1, 0.5, 1)
-    return (strangeness > bar)[labels, looks]
+    return strangeness > np.where(strangeness.max(axis=1, keepdims=True) > 1, 0.5, 1)
+
+
+def _rivals(
+    products: np.ndarray, chosen: np.ndarray, suspect: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """bool[C, L]: much of a folder, as distinct as a class, and no kin of the chosen looks."""
+    novelty = np.maximum(np.diagonal(products, axis1=1, axis2=2), 1e-6)
+    cosines = products / np.sqrt(novelty[:, :, None] * novelty[:, None, :])
+    kinship = np.where(chosen[:, None, :], cosines, -1).max(axis=2)
+    rivals = suspect & (novelty > RIVAL_NOVELTY) & (kinship < RIVAL_KINSHIP)
+    return rivals & (np.sum(rivals * sizes, axis=1) > RIVAL_SHARE * sizes.sum(axis=1))[:, None]
 
 
 def _pooled(features: np.ndarray) -> Moments:
@@ -79,36 +100,40 @@ def _pooled(features: np.ndarray) -> Moments:
 def _shots_choice(
     means: np.ndarray, sizes: np.ndarray, shots: np.ndarray, shot_labels: np.ndarray, web: Moments
 ) -> tuple[np.ndarray, np.ndarray]:
-    """bool[C, L] twice: the looks that shots point to, and those that they clearly reject."""
+    """The looks that shots point to, bool[C, L], and how clearly they reject each, from 0 to 1."""
     covariance = web.covariance()
     matrix = whitening_matrix(covariance, _SHOT_RIDGE * mean_variance(covariance))
     # Each side is centred on its own mean, which takes out what all real photos have in common.
     looks = unit_rows((means - web.means()) @ matrix)
     shots = unit_rows((shots - shots.mean(axis=0)) @ matrix)
     spread = np.std(shots @ looks[sizes > 0].T) + 1e-6
-    chosen, rejected = np.zeros(sizes.shape, bool), np.zeros(sizes.shape, bool)
+    # Among few classes, even a perfect match lies few deviations out.
+    clear = min(MIN_SUPPORT, 0.7 * np.sqrt(len(np.unique(shot_labels)) - 1))
+    chosen, rejection = np.zeros(sizes.shape, bool), np.zeros(sizes.shape)
     for label in np.unique(shot_labels):
         support = shots[shot_labels == label] @ looks[label].T / spread
         support[:, sizes[label] == 0] = -np.inf
         if sizes[label].any():
             average = support.mean(axis=0)
             chosen[label, average.argmax()] = True
-            chosen[label, support.argmax(axis=1)[support.max(axis=1) > MIN_SUPPORT]] = True
-            rejected[label] = average < min(average.max() - MIN_SUPPORT, MIN_SUPPORT)
-    return chosen, rejected
+            chosen[label, support.argmax(axis=1)[support.max(axis=1) > clear]] = True
+            lead = np.minimum((average.max() - average) / clear, 1)
+            rejection[label] = lead**4 * (average < clear)
+    return chosen, rejection
 
 
-def _strangeness(
+def _products(
     features: np.ndarray,
     labels: np.ndarray,
     looks: np.ndarray,
     means: np.ndarray,
     sizes: np.ndarray,
     parts: list[Moments],
-) -> tuple[np.ndarray, np.ndarray]:
-    """Squared distances between a folder's looks [C, L, L], and from the other folders [C, L].
+) -> np.ndarray:
+    """[C, L, L]: inner products of a folder's looks, centred and whitened by other folders alone.
 
-    They are whitened by the other folders alone, and corrected for the noise in a small mean.
+    The diagonal, a look's novelty, is corrected for the noise in a small mean. A typical class's
+    is 1.
     """
     whole = add_moments(parts)
     ridge = _NOVELTY_RIDGE * mean_variance(whole.covariance())
@@ -123,6 +148,6 @@ def _strangeness(
     lengths = np.diagonal(products, axis1=1, axis2=2)
     noise = (squares / np.maximum(sizes, 1) - lengths) / np.maximum(sizes - 1, 1)
     novelty = np.where(sizes > 1, lengths - noise, 0)
-    distances = novelty[:, :, None] + novelty[:, None, :] - 2 * products
     typical = np.quantile(novelty.max(axis=1)[sizes.any(axis=1)], 0.5, method="lower")
-    return distances / max(typical, 1e-6), novelty / max(typical, 1e-6)
+    products = np.where(np.eye(sizes.shape[1], dtype=bool), novelty[:, None], products)
+    return products / max(typical, 1e-6)
