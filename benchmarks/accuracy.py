@@ -181,13 +181,11 @@ def clean_study(tasks: list[Task], seeds: range) -> None:
 
 
 def ablation(tasks: list[Task], seeds: range) -> None:
-    header("Variant", "K=1", "K=4", "F1", "Junk", "Bad query", "Calibration error")
+    """Means over the tasks, at K=4."""
+    header("Variant", "Accuracy", "F1", "Junk", "Bad query", "Calibration error")
     for name, changes in ABLATIONS.items():
-        one, four = (
-            [task.ours(k, seed, changes) for task in tasks for seed in seeds] for k in (1, 4)
-        )
-        accuracies = (percent(results, "accuracy") for results in (one, four))
-        row(name, *accuracies, *(percent(four, key) for key in CLEANING))
+        results = [task.ours(4, seed, changes) for task in tasks for seed in seeds]
+        row(name, *(percent(results, key) for key in ("accuracy", *CLEANING)))
 
 
 STUDIES = {
