@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--shots", type=int, default=4)
     parser.add_argument("--classes", type=int, default=5, help="held out in each draw")
-    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--turns", type=int, default=4, help="photos to try for each new class")
     parser.add_argument("--image-size", type=int, default=112)
     args = parser.parse_args()

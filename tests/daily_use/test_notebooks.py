@@ -9,11 +9,10 @@ import pytest
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
-ENCODER = {"encoder.name": "convnet", "encoder.weights": "random", "image_size": 16}
 
 
 def small(name, task, run):
-    stages = {"encoder.trained_share": 0.0, "epochs": (1, 1, 1, 1), "min_epoch_steps": 2}
+    frozen = {"encoder.trained_share": 0.0, "epochs": (1, 1, 1, 1), "min_epoch_steps": 2}
     return {
         "your_own_folders": {
             "DATA": str(task.root),
@@ -21,8 +20,8 @@ def small(name, task, run):
             "CONFIG": "default",
             "SETTINGS": task.settings,
         },
-        "fopro_stage_by_stage": {"DATA": str(task.root), "SETTINGS": stages},
-        "afr_600_episodes": {"EPISODES": 4, "ENCODER": ENCODER, "SETTINGS": {"head.steps": 10}},
+        "fopro_stage_by_stage": {"DATA": str(task.root), "SETTINGS": frozen},
+        "afr_600_episodes": {"EPISODES": 4, "ENCODER": frozen, "SETTINGS": {"head.steps": 10}},
         "restore_and_evaluate": {"RUN": str(run), "TEST": str(task.root / "test")},
     }[name]
 
