@@ -6,7 +6,9 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from fopro_jax.cache import cache_compilations
 from fopro_jax.errors import FoproError
+from fopro_jax.training.interrupts import sigterm_as_interrupt
 
 # Each module has `register(commands)`, which adds parsers whose default `run` takes the arguments.
 COMMAND_MODULES = [
@@ -61,14 +63,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        from fopro_jax.cache import cache_compilations
-
-        cache_compilations()
-        args.run(args)
+        with sigterm_as_interrupt():
+            cache_compilations()
+            args.run(args)
     except (FoproError, OSError) as error:
         print(f"fopro: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
-        print(f"fopro: {stop or 'Stopped.'}", file=sys.stderr)
+        print(f"fopro: {str(stop) or 'Stopped.'}", file=sys.stderr)
         return 130
     return 0

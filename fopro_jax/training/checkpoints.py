@@ -1,8 +1,10 @@
 """Orbax checkpoints of the training state, written while training goes on."""
 
 import contextlib
+import logging
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,10 @@ from orbax.checkpoint import v1 as ocp
 
 from fopro_jax.errors import FoproError
 from fopro_jax.training import hosts
+from fopro_jax.training.run_folder import saved_steps
 from fopro_jax.webly.state import Params, TrainState
+
+logger = logging.getLogger(__name__)
 
 History = list[dict[str, Any]]
 
@@ -22,70 +27,119 @@ History = list[dict[str, Any]]
 class Checkpoints:
     """The last two states, in NumPy, so that any number of devices can take them up.
 
-    The first host keeps them, and sends the others what it restores.
+    The first host keeps them, and sends the others what it restores. `frozen` names the weights
+    that a state rests on but does not hold.
     """
 
-    def __init__(self, directory: Path) -> None:
-        self._directory, self._orbax = directory, None
-        if hosts.is_first():
-            self._orbax = ocp.training.Checkpointer(
-                directory.resolve(),
+    def __init__(self, directory: Path, frozen: str | None = None) -> None:
+        self._directory, self._frozen = directory.resolve(), frozen
+        self._orbax: Any = None
+
+    def save(self, state: TrainState, history: History) -> None:
+        """Starts to write a state that is on the host."""
+        if not hosts.is_first():
+            return
+        metadata = {"history": history, "frozen": self._frozen, "checksum": checksum(state)}
+        with _writing(self._directory):
+            # Opened only now, because Orbax notes which steps exist, and `restore` may drop some.
+            self._orbax = self._orbax or ocp.training.Checkpointer(
+                self._directory,
                 context=hosts.solo_orbax(),
                 preservation_policy=ocp.training.preservation_policies.LatestN(2),
                 cleanup_tmp_directories=True,
             )
-
-    def save(self, state: TrainState, history: History) -> None:
-        """Starts to write a state that is on the host."""
-        if self._orbax:
-            self._orbax.save_async(
-                int(state.step), state, force=True, custom_metadata={"history": history}
-            )
+            self._orbax.save_async(int(state.step), state, force=True, custom_metadata=metadata)
 
     def restore(self, like: Callable[[int], TrainState]) -> tuple[TrainState, History] | None:
-        """The latest state, if there is one. `like` gives the state's shapes at a step."""
-        latest = self._orbax.latest if self._orbax else None
-        step = hosts.from_each(latest and latest.step)[0]
-        if step is None:
+        """The latest sound state, if there is one. `like` gives the state's shapes at a step."""
+
+        def blank(step: int) -> TrainState:
+            return jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like(step))
+
+        with hosts.together():
+            found = self._latest(blank) if hosts.is_first() else None
+        step, history = hosts.from_each((int(found[0].step), found[1]) if found else (0, None))[0]
+        if history is None:
             return None
-        state, history = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like(step)), []
-        with hosts.together(), _reading(self._directory / str(step)):
-            if self._orbax:
-                state = self._orbax.load(step, state)
-                history = self._orbax.metadata(step).custom_metadata["history"]
-        return multihost_utils.broadcast_one_to_all(state), hosts.from_each(history)[0]
+        return multihost_utils.broadcast_one_to_all(found[0] if found else blank(step)), history
 
     def close(self) -> None:
         """Waits for the last save."""
         if self._orbax:
-            self._orbax.close()
+            with _writing(self._directory):
+                self._orbax.close()
+
+    def _latest(self, blank: Callable[[int], TrainState]) -> tuple[TrainState, History] | None:
+        for step in reversed(saved_steps(self._directory)):
+            path = self._directory / str(step)
+            try:
+                state, metadata = load_tree(path, blank(step))
+            except FoproError:
+                aside = path.with_name(f"damaged-{step}")
+                shutil.rmtree(aside, ignore_errors=True)
+                path.rename(aside)
+                logger.warning(
+                    "Checkpoint %d is damaged, and now in %s. Going further back.", step, aside
+                )
+                continue
+            if metadata["frozen"] != self._frozen:
+                raise FoproError(
+                    f"The encoder's weights have changed since {path} was saved. Put them back, "
+                    "or choose another --workdir."
+                )
+            return state, metadata["history"]
+        return None
+
+
+def checksum(tree: Any) -> int:
+    """Of the arrays' bytes, in any order. Orbax does not notice every flipped bit."""
+    return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(tree)) % 2**32
 
 
 def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
     """`ocp.save` for one host alone. That function waits for all, whatever its context says."""
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
+    with (
+        _writing(path),
+        tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch,
+    ):
         with ocp.training.Checkpointer(
             Path(scratch).resolve(), context=hosts.solo_orbax()
         ) as orbax:
-            orbax.save(0, tree, custom_metadata=metadata)
+            orbax.save(0, tree, custom_metadata=metadata | {"checksum": checksum(tree)})
         shutil.rmtree(path, ignore_errors=True)
         Path(scratch, "0").rename(path)
 
 
+def load_tree(path: Path, like: Any = None) -> tuple[Any, dict[str, Any]]:
+    """A checkpoint's arrays and metadata."""
+    damaged = FoproError(f"{path} is damaged. Copy it again, or train again with --overwrite.")
+    try:
+        with hosts.solo_orbax():
+            metadata = dict(ocp.metadata(path.resolve()).custom_metadata)
+            tree = ocp.load(path.resolve(), like)
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        raise damaged from error
+    if metadata.pop("checksum", None) != checksum(tree):
+        raise damaged
+    return tree, metadata
+
+
 def latest_params(directory: Path) -> Params:
     """The weights in a run's last checkpoint, or none if its checkpoints have been deleted."""
-    if not directory.is_dir():
-        return {}
-    with (
-        ocp.training.Checkpointer(directory.resolve(), context=hosts.solo_orbax()) as orbax,
-        _reading(directory),
-    ):
-        return orbax.load()["params"] if orbax.latest else {}
+    steps = saved_steps(directory)
+    return load_tree(directory / str(steps[-1]))[0]["params"] if steps else {}
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _writing(path: Path) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
-        raise FoproError(f"{path} is damaged.") from error
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        is_full = any(words in str(error) for words in ("No space", "quota", "too large"))
+        cause = "the disk is full" if is_full else str(error).splitlines()[0][:200]
+        raise FoproError(
+            f"Saving {path} failed: {cause}. The last checkpoint is unharmed, and the same "
+            "command goes on from it once that is put right."
+        ) from error

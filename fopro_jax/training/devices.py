@@ -1,6 +1,7 @@
 """Runs a per-device function on all devices of all hosts, under `jit` or `pmap`."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from fopro_jax.errors import FoproError
 from fopro_jax.webly.collective import AXIS
 from fopro_jax.webly.method import Stage
 from fopro_jax.webly.state import Batch, Metrics, TrainState
@@ -28,6 +30,20 @@ def compute_dtype(precision: str) -> Any:
         "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
     )
     return jnp.dtype("bfloat16" if device.platform == "tpu" or is_recent_gpu else "float32")
+
+
+@contextlib.contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
+        words = ("RESOURCE_EXHAUSTED", "Out of memory")
+        if not isinstance(error, MemoryError) and not any(word in str(error) for word in words):
+            raise
+        raise FoproError(
+            "Out of memory. Lower --config.batch_size or --config.image_size. If the encoder "
+            "trains, set --config.encoder.remat=True or lower --config.encoder.trained_share."
+        ) from error
 
 
 def on_host(tree: Tree) -> Tree:

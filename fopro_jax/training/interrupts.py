@@ -4,9 +4,8 @@ import contextlib
 import dataclasses
 import signal
 import threading
-from collections.abc import Iterator
-
-from fopro_jax.training.hosts import any_host
+from collections.abc import Callable, Iterator
+from typing import Any
 
 
 @dataclasses.dataclass
@@ -24,14 +23,24 @@ def deferred_stop() -> Iterator[StopRequest]:
             raise KeyboardInterrupt
         request.is_set = True
 
+    with _handling(handle, signal.SIGINT, signal.SIGTERM):
+        yield request
+    if request.is_set:
+        raise KeyboardInterrupt("Stopped. The same command goes on from here.")
+
+
+def sigterm_as_interrupt() -> contextlib.AbstractContextManager[None]:
+    """Makes SIGTERM unwind as Ctrl-C does, which lets cache and checkpoint writes finish."""
+    return _handling(signal.default_int_handler, signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def _handling(handler: Callable[[int, Any], Any], *numbers: int) -> Iterator[None]:
     # Python lets only the main thread handle signals.
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
+    previous = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:
-        yield request
+        yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    if any_host([request.is_set])[0]:
-        raise KeyboardInterrupt("Stopped. The same command goes on from here.")
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

@@ -20,7 +20,7 @@ from fopro_jax.review.findings import Findings
 from fopro_jax.review.report import render_report
 from fopro_jax.training import hosts, run_folder
 from fopro_jax.training.derived import derive
-from fopro_jax.training.devices import Devices
+from fopro_jax.training.devices import Devices, explaining_memory
 from fopro_jax.training.evaluation import evaluate
 from fopro_jax.training.loop import fit
 from fopro_jax.training.sampling import chart_sample, draw_sample
@@ -75,7 +75,8 @@ def train(
         if hosts.from_first((run / "metrics.json").exists):
             logger.info("%s is already trained.", run)
         else:
-            _train(config, sets, corrected, run, is_writer)
+            with explaining_memory():
+                _train(config, sets, corrected, run, is_writer)
         return hosts.from_first(lambda: run_folder.read_json(run / "metrics.json"))
 
 
@@ -92,7 +93,7 @@ def _train(
         roster, copies = hold_out_copies(sets, roster)
     setup = set_up(config, sets, roster, devices)
     state, history, resumed_from_step = fit(
-        setup.method, setup.trained_variables, setup.feed, run, setup.warm_heads
+        setup.method, setup.trained_variables, setup.feed, run, setup.warm_heads, setup.fingerprint
     )
     judgement = setup.method.judge(state, setup.feed.survey)
     verdicts = review.give_verdicts(sets.web, judgement)

@@ -38,11 +38,16 @@ class Trained(NamedTuple):
 
 
 def fit(
-    method: Method, encoder: Variables, feed: Feed, workdir: Path, heads: Params | None = None
+    method: Method,
+    encoder: Variables,
+    feed: Feed,
+    workdir: Path,
+    heads: Params | None = None,
+    frozen: str | None = None,
 ) -> Trained:
     """Runs the method's stages, from the last checkpoint in `workdir` if there is one.
 
-    `heads` are a warm start's.
+    `heads` are a warm start's. `frozen` names the frozen blocks' weights.
     """
     stages = method.stages()
     stops = list(itertools.accumulate(stage.steps for stage in stages))
@@ -53,7 +58,7 @@ def fit(
         return jax.eval_shape(lambda encoder: start_optimizer(stage, init(encoder)), encoder)
 
     with (
-        contextlib.closing(Checkpoints(workdir / "checkpoints")) as checkpoints,
+        contextlib.closing(Checkpoints(workdir / "checkpoints", frozen)) as checkpoints,
         contextlib.closing(Writer(str(workdir / "logs")))
         if jax.process_index() == 0
         else contextlib.nullcontext() as writer,
@@ -155,6 +160,6 @@ class _Loop:
 def _diverged(stage: Stage, step: int) -> FoproError:
     return FoproError(
         f"The loss or the weights became NaN or infinite by step {step}, in the {stage.name} "
-        "stage. No checkpoint holds them. Lower --config.optimizer.learning_rate, and start "
-        "again with --overwrite."
+        "stage. No checkpoint holds them. Lower the rate (--config.optimizer.learning_rate), and "
+        "start again with --overwrite."
     )

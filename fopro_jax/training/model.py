@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from orbax.checkpoint import v1 as ocp
 
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.encoders.base import Variables
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.errors import FoproError
 from fopro_jax.fewshot.atlas import Atlas, compress, extend_logits, strangeness
-from fopro_jax.training.checkpoints import save_tree
+from fopro_jax.training.checkpoints import load_tree, save_tree
 from fopro_jax.training.devices import compute_dtype
 from fopro_jax.training.embedding import Embedder, Reader
 from fopro_jax.training.run_folder import FORMAT_VERSION, check_format
@@ -90,16 +89,10 @@ class Model:
                 if is_run
                 else f"{run} is not a run folder. Give the --workdir of a `fopro train`."
             )
-        try:
-            settings: Any = dict(ocp.metadata(path).custom_metadata)
-            check_format(settings.pop("format_version"), run)
-            arrays = ocp.load(path)
-            if "atlas" in arrays:
-                arrays["atlas"] = Atlas(**arrays["atlas"])
-        except FoproError:
-            raise
-        except Exception as error:
-            raise FoproError(f"The model in {path} is damaged. Copy or train it again.") from error
+        arrays, settings = load_tree(path)
+        check_format(settings.pop("format_version", None), run)
+        if "atlas" in arrays:
+            arrays["atlas"] = Atlas(**arrays["atlas"])
         settings |= {name: tuple(settings[name]) for name in ("class_names", "views")}
         return cls(**settings, **arrays)
 

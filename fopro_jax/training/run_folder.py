@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -48,8 +48,8 @@ def write_json(path: Path, content: Any) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise FoproError(f"{path} is damaged. Use another --workdir, or --overwrite.") from error
+    except (ValueError, TypeError, RecursionError) as error:
+        raise FoproError(f"{path} is damaged or not ours. Choose another --workdir.") from error
 
 
 @contextlib.contextmanager
@@ -67,37 +67,59 @@ def claim(run: Path, record: Mapping[str, Any], overwrite: bool) -> Iterator[Non
         ) from error
     with lock:
         record = json.loads(json.dumps({"format_version": FORMAT_VERSION, **record}))
-        if not (run / "config.json").exists():
-            if found := [name for name in _OURS if (run / name).exists()]:
+        stored = _stored_record(run)
+        is_finished = (run / "metrics.json").exists()
+        if stored is not None:
+            changes = _changes(stored, record)
+            has_work = (run / "model").exists() or saved_steps(run / "checkpoints")
+            if changes and has_work and not overwrite:
                 raise FoproError(
-                    f"{run} is not a run folder, and training would replace its {found[0]}. "
-                    "Choose another --workdir."
+                    f"{run} holds a different run: {'; '.join(changes[:3])}. "
+                    "Choose another --workdir, or pass --overwrite to replace it."
                 )
-        elif overwrite or not any((run / name).exists() for name in ("model", "checkpoints")):
-            _clear(run)
-        else:
-            stored = read_json(run / "config.json")
-            _check_same(run, stored, record)
-            if stored.get("corrections") != record.get("corrections"):
+            is_corrected = stored.get("corrections") != record.get("corrections")
+            if is_corrected and has_work:
                 logger.info("The corrections have changed. Training again.")
-                _clear(run)
+            # The same unfinished run goes on even with `overwrite`: it would end the same.
+            if changes or is_corrected or (overwrite and is_finished):
+                _remove(run / name for name in _OURS[:-1])
+        _remove(run.glob(".model.*.partial"))
         if not (run / "metrics.json").exists():
             write_json(run / "config.json", record)
         yield
 
 
-def _clear(run: Path) -> None:
-    for path in (run / name for name in _OURS[:-1]):
+def saved_steps(checkpoints: Path) -> list[int]:
+    """The steps of the whole checkpoints, in order. One being written has a longer name."""
+    return sorted(int(path.name) for path in checkpoints.glob("[0-9]*") if path.name.isdecimal())
+
+
+def _stored_record(run: Path) -> dict[str, Any] | None:
+    """config.json, or None if the folder is free. Files that are not a run's are never replaced."""
+    found = [name for name in _OURS if (run / name).exists()]
+    if not found:
+        return None
+    stored = read_json(run / "config.json") if "config.json" in found else {}
+    if not {"format_version", "encoder"} <= stored.keys():
+        raise FoproError(
+            f"{run} is not a run folder, and training would replace its {found[0]}. "
+            "Choose another --workdir."
+        )
+    check_format(stored["format_version"], run)
+    return stored
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in list(paths):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
 
 
-def _check_same(run: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    check_format(stored.get("format_version"), run)
+def _changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     old, new = dict(flatten(stored)), dict(flatten(wanted))
-    changes = [
+    changes = (
         f"the {key.split('.')[1]} images differ"
         if key.startswith("inputs.")
         else f"{key} was {old.get(key)!r}, not {new.get(key)!r}"
@@ -105,9 +127,5 @@ def _check_same(run: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any])
         if old.get(key) != new.get(key)
         and key not in (*_FREE_TO_CHANGE, "corrections")
         and not key.endswith(".origin")
-    ]
-    if changes:
-        raise FoproError(
-            f"{run} holds a different run: {'; '.join(list(dict.fromkeys(changes))[:3])}. "
-            "Choose another --workdir, or pass --overwrite to replace it."
-        )
+    )
+    return list(dict.fromkeys(changes))
