@@ -1,0 +1,1 @@
+"""The rows of benchmarks/speed.py. A contender's module imports only its own framework."""

@@ -1,0 +1,56 @@
+"""The PyTorch contender of the step rows, and the work and ceiling that both sides share."""
+
+import itertools
+import time
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.timing.race import Contender
+from benchmarks.torch_fopro import FoPro, create_step
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if ON_GPU else "cpu"
+
+
+def draw_weights(config, classes):
+    """The state that every contender starts from, in NumPy under PyTorch's keys."""
+    torch.manual_seed(0)
+    return {key: tensor.numpy() for key, tensor in FoPro(config, classes).state_dict().items()}
+
+
+def contender(config, weights, batches, compiled):
+    # JAX's defaults.
+    torch.set_flush_denormal(True)
+    torch.set_float32_matmul_precision("high" if ON_GPU else "highest")
+    torch.backends.cudnn.benchmark = True
+    model = FoPro(config, len(weights["prototypes"]))
+    model.load_state_dict({key: torch.from_numpy(array) for key, array in weights.items()})
+    step = create_step(model.to(DEVICE), config.optimizer, compiled)
+    stream = itertools.cycle([[torch.tensor(x, device=DEVICE) for x in one] for one in batches])
+
+    def run(count):
+        for batch in itertools.islice(stream, count):
+            losses = step(*batch)
+        return losses["loss"].item()
+
+    return Contender(run, torch.cuda.max_memory_allocated if ON_GPU else None)
+
+
+def count_flops(config, classes, batch):
+    """Of the convolutions and matrix products of one step, from their shapes."""
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        losses, *_ = FoPro(config, classes)(*(torch.tensor(part) for part in batch))
+        losses["loss"].backward()
+    return counter.get_total_flops()
+
+
+def peak_flops():
+    """The best rate of a large matrix product: in bfloat16 on a GPU, else in float32."""
+    side, dtype = (16384, torch.bfloat16) if ON_GPU else (2048, torch.float32)
+    matrix, seconds = torch.randn(side, side, dtype=dtype, device=DEVICE), []
+    for _ in range(10):
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(time.perf_counter() - start)
+    return 2 * side**3 / min(seconds)
