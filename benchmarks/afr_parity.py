@@ -41,7 +41,7 @@ def differences(config, d):
     )
 
     @jax.jit
-    def ours(key):
+    def ours(key, base, labels, support, queries):
         fitted = afr.fit_base(BaseClasses(base, labels, base_names, _BASE_CLASSES), config)
         shots, asked = (
             scale_features(x, fitted.scaling, config.scaling) for x in (support, queries)
@@ -53,7 +53,9 @@ def differences(config, d):
         return first, last, loss, head.logits(last.head, asked, config.head)
 
     with jax.default_matmul_precision("highest"):
-        first, last, our_loss, our_scores = ours(jax.random.key(config.seed))
+        first, last, our_loss, our_scores = ours(
+            jax.random.key(config.seed), base, labels, support, queries
+        )
 
     first, last = as_reference(first), as_reference(last)
     base_set = torch.tensor(base), torch.tensor(labels)
