@@ -11,6 +11,8 @@ from fopro_jax.encoders.base import BatchGroups, Encoder
 from fopro_jax.webly.collective import AXIS, positions
 from fopro_jax.webly.state import Batch, Params
 
+_REMAT_IMAGES = 4
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Backbone:
@@ -72,6 +74,11 @@ class Backbone:
         self, params: Params, stats: Params, view: Array, groups: BatchGroups
     ) -> tuple[Array, Params]:
         """Features [B, D] under the batch's own statistics, and the new running statistics."""
+        if self.encoder.remat and not stats:
+            # Without batch norm no image depends on another, so gradients can accumulate.
+            whole = dataclasses.replace(self, encoder=self.encoder.clone(remat=False))
+            encode = jax.checkpoint(lambda one: whole.infer(params, stats, one[None])[0])
+            return jax.lax.map(encode, view, batch_size=_REMAT_IMAGES), stats
         features, updated = self.encoder.apply(
             {"params": params, "batch_stats": stats},
             view,

@@ -1,5 +1,7 @@
+import functools
 import json
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -7,10 +9,13 @@ import pytest
 from benchmarks.preset_memory import PRESETS, trace_step
 from fopro_jax.cli.main import main
 from fopro_jax.config import load_config
+from fopro_jax.encoders.base import Block, Encoder
+from fopro_jax.encoders.layers import pooled
 from fopro_jax.errors import FoproError
 from fopro_jax.experiments.fopro_study import BASELINES, PAPER_SHOTS
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.settings import check_config, shot_count
+from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.optimizers import create_optimizer, rate_schedule
 
 
@@ -30,7 +35,7 @@ def test_shrunk_preset_runs_all_four_stages_on_its_own_format(preset_run, preset
 @pytest.mark.parametrize("name", PRESETS)
 def test_full_size_step_lowers_for_tpu_and_cuda(name):
     config = load_config(
-        f"{name}:16", {"precision": "bfloat16", "encoder.remat": name == "web_car"}
+        f"{name}:16", {"precision": "bfloat16", "encoder.remat": name in ("web_car", "google500")}
     )
     traced = trace_step(config, PRESETS[name][0], Devices())
     text = traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
@@ -38,6 +43,26 @@ def test_full_size_step_lowers_for_tpu_and_cuda(name):
     assert f"tensor<{per_device}x{size}x{size}x3xbf16>" in text
     assert "all_reduce" in text and "callback" not in text
     assert ("optimization_barrier" in text) == config.encoder.remat
+
+
+class TwoLayers(Encoder):
+    @nn.nowrap
+    def blocks(self):
+        return pooled([Block(lambda x, groups: nn.tanh(nn.Dense(3)(x)))] * 2)
+
+
+def test_remat_without_batch_norm_accumulates_the_same_gradient():
+    images = np.random.default_rng(0).standard_normal((10, 2, 2, 3), np.float32)
+    params = jax.jit(TwoLayers().init)(jax.random.key(0), images)["params"]
+
+    def gradient(remat):
+        encoder = TwoLayers(remat=remat)
+        backbone = Backbone(encoder=encoder, start=0, width=3, batch_size=10, group_size=10)
+        return jax.jit(jax.grad(lambda p: backbone.train(p, {}, images, None)[0].var()))
+
+    assert "while" in gradient(True).lower(params).as_text()
+    plain, accumulated = (gradient(remat)(params) for remat in (False, True))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), plain, accumulated)
 
 
 @pytest.mark.parametrize("name", PRESETS)
