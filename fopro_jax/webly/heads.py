@@ -54,7 +54,42 @@ def relation(params: Params, embeddings: Array, prototypes: Array) -> Array:
     """
     from_images = embeddings @ params["embedding"]
     from_classes = prototypes @ params["prototype"]
-    return jnp.sum(nn.relu(from_images[:, None] + from_classes) * params["output"], axis=-1)
+    score = pair_scores_by_row if jax.default_backend() == "cpu" else pair_scores
+    return score(from_images, from_classes, params["output"])
+
+
+def pair_scores(left: Array, right: Array, output: Array) -> Array:
+    """output . relu(l + r) for each pair of rows. [B, H], [C, H], [H] -> [B, C]."""
+    return jnp.sum(nn.relu(left[:, None] + right) * output, axis=-1)
+
+
+@jax.custom_vjp
+def pair_scores_by_row(left: Array, right: Array, output: Array) -> Array:
+    """`pair_scores` for a CPU, where XLA would write all of [B, C, H] to memory several times."""
+    columns = right.T
+    return jax.lax.map(lambda row: output @ nn.relu(row[:, None] + columns), left)
+
+
+def _pair_scores_backward(inputs: tuple[Array, ...], upstream: Array) -> tuple[Array, ...]:
+    left, right, output = inputs
+
+    def sum_where_active(own: Array, others: Array, weights: Array) -> Array:
+        def add(total: Array, other: tuple[Array, Array]) -> tuple[Array, None]:
+            row, weight = other
+            return total + jnp.where(own > -row, weight[:, None], 0), None
+
+        return jax.lax.scan(add, jnp.zeros_like(own), (others, weights))[0]
+
+    to_left = sum_where_active(left, right, upstream.T)
+    to_right = sum_where_active(right, left, upstream)
+    # An active unit equals l + r, so the same two sums give the output layer's gradient.
+    to_output = jnp.sum(left * to_left, axis=0) + jnp.sum(right * to_right, axis=0)
+    return to_left * output, to_right * output, to_output
+
+
+pair_scores_by_row.defvjp(
+    lambda *inputs: (pair_scores_by_row(*inputs), inputs), _pair_scores_backward
+)
 
 
 def whiten(params: Params, features: Array) -> Array:
