@@ -118,7 +118,9 @@ class Model:
         """For each image in order, its output or why it cannot be read."""
         results = self.embedder.stream(read, count, self.views, description)
         while chunk := list(itertools.islice(results, _CHUNK)):
-            features = np.zeros((_CHUNK, *self.embedder.output.shape), np.float32)
+            # Asking the embedder for the width would trace the encoder a second time.
+            shapes = [result.shape[1:] for result in chunk if isinstance(result, np.ndarray)]
+            features = np.zeros((_CHUNK, *(shapes or [self.embedder.output.shape])[0]), np.float32)
             for row, result in enumerate(chunk):
                 if isinstance(result, np.ndarray):
                     features[row] = result.mean(axis=0, dtype=np.float32)
