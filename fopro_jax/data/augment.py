@@ -1,7 +1,8 @@
 """Colour, blur and warp augmentations, run on the device.
 
-Each op maps one float image [H, W, 3] in 0-1 and its random draws to another image. All of an
-image's draws come from one call to the generator, which keeps compilation short.
+Each op maps one float image [3, H, W] in 0-1 and its random draws to another image. Channels come
+first so that vector instructions run along rows. All of an image's draws come from one call to the
+generator, which keeps compilation short.
 """
 
 import functools
@@ -50,13 +51,17 @@ def augment(
     if not ops:
         return normalize(images, dtype)
 
-    def augment_one(key: jax.Array, image: jax.Array) -> jax.Array:
+    def augment_one(key: jax.Array, pixels: jax.Array) -> jax.Array:
         draws = jax.random.uniform(key, (len(ops), _DRAWS_PER_OP), jnp.float32)
+        image = jnp.moveaxis(pixels, -1, 0).astype(jnp.float32) / 255
         for index, op in enumerate(ops):
             image = OPS[op](image, draws[index])
-        return image
+        return _standardize(jnp.moveaxis(image, 0, -1), dtype)
 
-    return _standardize(jax.vmap(augment_one)(keys, jnp.asarray(images, jnp.float32) / 255), dtype)
+    if jax.default_backend() == "cpu":
+        # One image stays in the cache, and runs only the branches that it drew.
+        return jax.lax.map(lambda one: augment_one(*one), (keys, images))
+    return jax.vmap(augment_one)(keys, images)
 
 
 def jitter(image: jax.Array, draws: jax.Array) -> jax.Array:
@@ -70,12 +75,12 @@ def jitter(image: jax.Array, draws: jax.Array) -> jax.Array:
 
 def grey(image: jax.Array, draws: jax.Array) -> jax.Array:
     """Removes colour, one time in five."""
-    return jnp.where(draws[0] < 0.2, _luma(image), image)
+    return _sometimes(draws[0] < 0.2, image, lambda: jnp.broadcast_to(_luma(image), image.shape))
 
 
 def blur(image: jax.Array, draws: jax.Array) -> jax.Array:
     """Half the time, a Gaussian blur of 0.1-2 pixels at 224 px, in proportion at other sizes."""
-    return jnp.where(draws[0] < 0.5, _gaussian_blur(image, draws[1]), image)
+    return _sometimes(draws[0] < 0.5, image, lambda: _gaussian_blur(image, draws[1]))
 
 
 def rotate(image: jax.Array, draws: jax.Array) -> jax.Array:
@@ -87,13 +92,14 @@ def warp(image: jax.Array, draws: jax.Array) -> jax.Array:
     """Up to 15 degrees of rotation, 15% of stretch, 0.2 of shear and 8% of shift."""
     angle, stretch_y, stretch_x, shear, shift_y, shift_x = 2 * draws[:6] - 1
     distortion = jnp.array([[1 + 0.15 * stretch_y, 0], [0.2 * shear, 1 + 0.15 * stretch_x]])
-    shift = 0.08 * jnp.array([shift_y * image.shape[0], shift_x * image.shape[1]])
+    shift = 0.08 * jnp.array([shift_y * image.shape[1], shift_x * image.shape[2]])
     return _resample(image, _rotation(angle * np.pi / 12) @ distortion, shift, "nearest")
 
 
 def lighting(image: jax.Array, draws: jax.Array) -> jax.Array:
     """AlexNet's PCA noise, with deviation 0.1."""
-    return image + 0.1 * _COLOUR_COMPONENTS @ special.ndtri(draws[:3].clip(1e-6, 1 - 1e-6))
+    tint = 0.1 * _COLOUR_COMPONENTS @ special.ndtri(draws[:3].clip(1e-6, 1 - 1e-6))
+    return image + tint[:, None, None]
 
 
 def random_ops(image: jax.Array, draws: jax.Array, colour: bool = True) -> jax.Array:
@@ -102,13 +108,18 @@ def random_ops(image: jax.Array, draws: jax.Array, colour: bool = True) -> jax.A
     count = 1 + jnp.floor(draws[0] * groups)
     lots = draws[1 : 1 + groups]
     chosen = (lots[:, None] > lots).sum(axis=1) < count
-    shaped = jnp.where(draws[4] < 0.5, warp(image, draws[5:11]), _overlay(image, draws[5:11]))
-    image = jnp.where(chosen[0], shaped, image)
-    degraded = jnp.where(
-        draws[11] < 0.5, _noise(image, draws[12:14]), _gaussian_blur(image, draws[12])
+
+    def either(group: int, draw: jax.Array, first: Callable, second: Callable) -> jax.Array:
+        branch = chosen[group] * jnp.where(draw < 0.5, 1, 2)
+        return jax.lax.switch(branch, [lambda: image, first, second])
+
+    image = either(
+        0, draws[4], lambda: warp(image, draws[5:11]), lambda: _overlay(image, draws[5:11])
     )
-    image = jnp.where(chosen[1], degraded, image)
-    return jnp.where(chosen[2], jitter(image, draws[14:]), image) if colour else image
+    image = either(
+        1, draws[11], lambda: _noise(image, draws[12:14]), lambda: _gaussian_blur(image, draws[12])
+    )
+    return _sometimes(chosen[2], image, lambda: jitter(image, draws[14:])) if colour else image
 
 
 OPS: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
@@ -127,8 +138,12 @@ def _standardize(images: jax.Array, dtype: DTypeLike) -> jax.Array:
     return ((images - IMAGENET_MEAN) / IMAGENET_STD).astype(dtype)
 
 
+def _sometimes(drawn: jax.Array, image: jax.Array, change: Callable[[], jax.Array]) -> jax.Array:
+    return jax.lax.cond(drawn, change, lambda: image)
+
+
 def _luma(image: jax.Array) -> jax.Array:
-    return _LUMA[0] * image[..., :1] + _LUMA[1] * image[..., 1:2] + _LUMA[2] * image[..., 2:]
+    return _LUMA[0] * image[0] + _LUMA[1] * image[1] + _LUMA[2] * image[2]
 
 
 def _blend(base: jax.Array | float, image: jax.Array, factor: jax.Array) -> jax.Array:
@@ -136,8 +151,8 @@ def _blend(base: jax.Array | float, image: jax.Array, factor: jax.Array) -> jax.
 
 
 def _turn_hue(image: jax.Array, turns: jax.Array) -> jax.Array:
-    """Adds to the H of HSV."""
-    red, green, blue = (image[..., c : c + 1] for c in range(3))
+    """Adds up to half a turn either way to the H of HSV."""
+    red, green, blue = image
     value = jnp.maximum(jnp.maximum(red, green), blue)
     chroma = value - jnp.minimum(jnp.minimum(red, green), blue)
     hue_times_chroma = jnp.where(
@@ -145,14 +160,16 @@ def _turn_hue(image: jax.Array, turns: jax.Array) -> jax.Array:
         green - blue,
         jnp.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
     )
-    sextant = hue_times_chroma / jnp.maximum(chroma, 1e-6) + 6 * turns + jnp.array([5, 3, 1])
-    sextant -= 6 * jnp.floor(sextant / 6)
-    return value - chroma * jnp.minimum(sextant, 4 - sextant).clip(0, 1)
+    # How far the new hue is from cyan, magenta and yellow, which lack red, green and blue.
+    # All is in sextants times chroma: a division would keep XLA from vectorising this on a CPU.
+    gap = jnp.abs(hue_times_chroma + chroma * (6 * turns + jnp.array([-3, 1, -1])[:, None, None]))
+    gap = jnp.minimum(gap, jnp.abs(gap - 6 * chroma))
+    return value - (2 * chroma - gap).clip(0, chroma)
 
 
 def _gaussian_blur(image: jax.Array, draw: jax.Array) -> jax.Array:
     # Two matrix products, because a convolution with one kernel per image is slow on CPU.
-    height, width, _ = image.shape
+    _, height, width = image.shape
     sigma = (0.1 + 1.9 * draw) * min(height, width) / 224
 
     def weights(size: int) -> jax.Array:
@@ -160,21 +177,21 @@ def _gaussian_blur(image: jax.Array, draw: jax.Array) -> jax.Array:
         kernel = jnp.where(jnp.abs(distance) < 5, jnp.exp(-0.5 * distance**2), 0)
         return kernel / kernel.sum(axis=1, keepdims=True)
 
-    return jnp.einsum("yh,hwc,xw->yxc", weights(height), image, weights(width))
+    return weights(height) @ (image @ weights(width).T)
 
 
 def _noise(image: jax.Array, draws: jax.Array) -> jax.Array:
     """Gaussian noise on brightness, with a deviation of up to 0.05."""
     key = jax.random.key(jax.lax.bitcast_convert_type(draws[1], jnp.int32))
-    return (image + 0.05 * draws[0] * jax.random.normal(key, (*image.shape[:2], 1))).clip(0, 1)
+    return (image + 0.05 * draws[0] * jax.random.normal(key, image.shape[1:])).clip(0, 1)
 
 
 def _overlay(image: jax.Array, draws: jax.Array) -> jax.Array:
     """Covers a rectangle, 10-30% of each side, with a shade of grey."""
-    height, width, _ = image.shape
+    _, height, width = image.shape
     rows = jnp.abs(jnp.linspace(0, 1, height) - draws[0]) < 0.05 + 0.1 * draws[1]
     columns = jnp.abs(jnp.linspace(0, 1, width) - draws[2]) < 0.05 + 0.1 * draws[3]
-    return jnp.where((rows[:, None] & columns)[..., None], draws[4], image)
+    return jnp.where(rows[:, None] & columns, draws[4], image)
 
 
 def _rotation(angle: jax.Array) -> jax.Array:
@@ -184,12 +201,12 @@ def _rotation(angle: jax.Array) -> jax.Array:
 
 def _resample(image: jax.Array, matrix: jax.Array, shift: jax.Array, edge: str) -> jax.Array:
     """Pixel p of the result is the image at matrix @ p + shift, with the origin at the centre."""
-    centre_y, centre_x = (np.array(image.shape[:2]) - 1) / 2
-    y = jnp.arange(image.shape[0])[:, None] - centre_y
-    x = jnp.arange(image.shape[1]) - centre_x
+    centre_y, centre_x = (np.array(image.shape[1:]) - 1) / 2
+    y = jnp.arange(image.shape[1])[:, None] - centre_y
+    x = jnp.arange(image.shape[2]) - centre_x
     source = [
         matrix[0, 0] * y + matrix[0, 1] * x + shift[0] + centre_y,
         matrix[1, 0] * y + matrix[1, 1] * x + shift[1] + centre_x,
     ]
     sample = functools.partial(ndimage.map_coordinates, coordinates=source, order=1, mode=edge)
-    return jax.vmap(sample, in_axes=2, out_axes=2)(image)
+    return jax.vmap(sample)(image)

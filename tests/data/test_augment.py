@@ -18,6 +18,11 @@ def keys(count):
     return jax.random.split(jax.random.key(0), count)
 
 
+def apply(op, image, draws):
+    """Ops take channels first."""
+    return np.asarray(jax.jit(op)(image.transpose(2, 0, 1), np.float32(draws))).transpose(1, 2, 0)
+
+
 def test_no_ops_only_normalises():
     expected = (IMAGES / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     np.testing.assert_allclose(augment(keys(4), IMAGES, (), jnp.float32), expected, atol=1e-5)
@@ -39,7 +44,17 @@ def test_a_result_depends_on_its_key_and_not_on_its_batch():
     assert np.abs(augment(keys(4)[::-1], IMAGES, ops, jnp.float32) - whole).mean() > 0.1
 
 
-def test_jitter_matches_its_definition():
+def test_the_route_for_accelerators_gives_the_same(monkeypatch):
+    ops = ("random_ops_no_colour", "grey", "blur")
+    images = np.tile(IMAGES, (4, 1, 1, 1))
+    on_cpu = augment(keys(16), images, ops, jnp.float32)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    batched = jax.jit(lambda: aug.augment(keys(16), images, ops))()
+    np.testing.assert_allclose(batched, on_cpu, atol=1e-4)
+
+
+@pytest.mark.parametrize("hue", [0, 0.1, 0.7, 1])
+def test_jitter_matches_its_definition(hue):
     def luma(image):
         return (image @ [0.299, 0.587, 0.114])[..., None]
 
@@ -47,27 +62,27 @@ def test_jitter_matches_its_definition():
     image = 0.8 * image + 0.2 * luma(image).mean()
     image = np.clip(1.4 * image - 0.4 * luma(image), 0, 1)
     hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in image.reshape(-1, 3)]
-    expected = [colorsys.hsv_to_rgb((h - 0.32) % 1, s, v) for h, s, v in hsv]
-    actual = jax.jit(aug.jitter)(IMAGE, np.float32([0.75, 0.25, 1, 0.1]))
+    expected = [colorsys.hsv_to_rgb((h + 0.8 * hue - 0.4) % 1, s, v) for h, s, v in hsv]
+    actual = apply(aug.jitter, IMAGE, [0.75, 0.25, 1, hue])
     np.testing.assert_allclose(actual.reshape(-1, 3), expected, atol=1e-5)
 
 
 def test_rotate_matches_scipy():
     expected = ndimage.rotate(IMAGE, -22.5, reshape=False, order=1, mode="grid-constant")
-    np.testing.assert_allclose(jax.jit(aug.rotate)(IMAGE, np.float32([0.75])), expected, atol=1e-5)
+    np.testing.assert_allclose(apply(aug.rotate, IMAGE, [0.75]), expected, atol=1e-5)
 
 
 def test_warp_is_the_identity_at_its_centre_and_shifts_by_a_share():
-    image, warp = np.tile(IMAGE, (3, 2, 1))[:25, :25], jax.jit(aug.warp)
-    np.testing.assert_allclose(warp(image, np.float32([0.5] * 6)), image, atol=1e-5)
-    shifted = warp(image, np.float32([0.5] * 5 + [1]))
+    image = np.tile(IMAGE, (3, 2, 1))[:25, :25]
+    np.testing.assert_allclose(apply(aug.warp, image, [0.5] * 6), image, atol=1e-5)
+    shifted = apply(aug.warp, image, [0.5] * 5 + [1])
     np.testing.assert_allclose(shifted[:, :-2], image[:, 2:], atol=1e-5)
 
 
 def test_blur_matches_scipy_away_from_the_edges():
     image = np.tile(IMAGE, (10, 7, 1))[:112]
     expected = ndimage.gaussian_filter(image, (1, 1, 0))
-    actual = jax.jit(aug.blur)(image, np.float32([0, 1]))
+    actual = apply(aug.blur, image, [0, 1])
     np.testing.assert_allclose(actual[5:-5, 5:-5], expected[5:-5, 5:-5], atol=1e-4)
 
 
