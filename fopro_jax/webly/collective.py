@@ -47,6 +47,8 @@ def descend(
     """
     trained = {name: state.params[name] for name in trains}
     grads, extra = jax.grad(lambda part: loss_share(state.params | part), has_aux=True)(trained)
-    updates, opt_state = optimizer.update(jax.lax.psum(grads, AXIS), state.opt_state, trained)
+    if jax.lax.axis_size(AXIS) > 1:  # A lone CPU would still copy every gradient.
+        grads = jax.lax.psum(grads, AXIS)
+    updates, opt_state = optimizer.update(grads, state.opt_state, trained)
     params = state.params | optax.apply_updates(trained, updates)
     return state.replace(step=state.step + 1, params=params, opt_state=opt_state), extra
