@@ -129,6 +129,8 @@ class _Loop:
                     raise KeyboardInterrupt(
                         f"Stopped at step {step}. The same command goes on from there."
                     )
+            # A signal during the stage's last save must stop every host, not one.
+            (request.is_set,) = any_host([request.is_set])
         return state
 
     def _decide(self, request: StopRequest, is_logged: bool) -> list[bool]:

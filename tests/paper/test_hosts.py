@@ -111,13 +111,13 @@ def test_two_hosts_of_two_devices_match_one_of_four(two_hosts, preset_run):
 
 def test_their_checkpoint_resumes_on_one_device(two_hosts, shrunk, tmp_path, monkeypatch):
     run = shutil.copytree(two_hosts[0] / "run", tmp_path / "run")
-    for last in ("checkpoints/16", "model"):
+    for last in ("checkpoints/12", "model"):
         shutil.rmtree(run / last)
     (run / "metrics.json").unlink()
     monkeypatch.setattr(job, "Devices", lambda parallel: Devices(parallel, jax.devices()[:1]))
     assert main(["train", *shrunk(PRESET), f"--workdir={run}"]) == 0
     metrics = read_json(run / "metrics.json")
-    assert (metrics["devices"], metrics["resumed_from_step"]) == (1, 12)
+    assert (metrics["devices"], metrics["resumed_from_step"]) == (1, 9)
     assert_same_run(run, two_hosts[0] / "run")
 
 
