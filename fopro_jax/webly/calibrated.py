@@ -53,7 +53,9 @@ class CalibratedFoPro(FoProStep):
         settings, learns = self.config.calibrated, self.backbone.trains
         first, last = self.stage_steps[0] * learns, max(self.stage_steps[3], 1)
         relation_rate = optax.cosine_decay_schedule(0.1, settings.relation_steps)
-        classifier = optax.sgd(optax.cosine_decay_schedule(settings.classifier_rate, last), 0.9)
+        # With no shot to show the gap, stay near the prototypes: they carry over better.
+        rate = settings.classifier_rate * (1 if self.roster.trusted.any() else 0.1)
+        classifier = optax.sgd(optax.cosine_decay_schedule(rate, last), 0.9)
         parts = {"encoder": self.optimizer(last), "classifier": classifier}
         return [
             Stage(
