@@ -98,7 +98,7 @@ def _convolve_large_backward(
     dx, dkernel = jax.vjp(partial(_xla_convolve, stride=stride), x, kernel)[1](dy)
     if stride == 1:
         dkernel = _kernel_gradient_from_shifts(x, dy, len(kernel))
-    elif len(kernel) > 3:
+    else:
         dkernel = _kernel_gradient_from_patches(x, dy, len(kernel), stride)
     return dx, dkernel
 
@@ -116,7 +116,7 @@ def _kernel_gradient_from_shifts(x: jax.Array, dy: jax.Array, size: int) -> jax.
 
 
 def _kernel_gradient_from_patches(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:
-    """For a wide kernel on few channels, where a gather copies whole rows of each patch."""
+    """At larger strides: a gather copies whole rows of each patch."""
     _, rows, columns, outputs = dy.shape
     shape = (size, size, x.shape[-1])
     tops, lefts = stride * np.indices((rows, columns), np.int32).reshape(2, -1)
@@ -124,7 +124,7 @@ def _kernel_gradient_from_patches(x: jax.Array, dy: jax.Array, size: int, stride
     def patches_of(image: jax.Array) -> jax.Array:
         return jax.vmap(lambda i, j: jax.lax.dynamic_slice(image, (i, j, 0), shape))(tops, lefts)
 
-    patches = jax.vmap(patches_of)(_pad(x, size // 2))
+    patches = jax.lax.map(patches_of, _pad(x, size // 2))
     products = dy.reshape(-1, outputs).T @ patches.reshape(-1, math.prod(shape))
     return products.T.reshape(*shape, outputs)
 
@@ -147,12 +147,16 @@ def _max_pool(x: jax.Array, size: int, padding: int, sides: tuple[int, ...]) -> 
 def _max_pool_forward(
     x: jax.Array, size: int, padding: int, sides: tuple[int, ...]
 ) -> tuple[jax.Array, jax.Array]:
-    candidates = _windows(_pad(x, padding, -np.inf), size, 2)
-    y = reduce(jnp.maximum, candidates)
-    winner = jnp.zeros(y.shape, jnp.int8)
-    for place in reversed(range(size * size)):  # The first of equals wins, as in PyTorch.
-        winner = jnp.where(candidates[place] == y, place, winner)
-    return y, winner
+    def pool(image: jax.Array) -> tuple[jax.Array, jax.Array]:
+        candidates = _windows(_pad(image[None], padding, -np.inf), size, 2)
+        y = reduce(jnp.maximum, candidates)
+        winner = jnp.zeros(y.shape, jnp.int8)
+        for place in reversed(range(size * size)):  # The first of equals wins, as in PyTorch.
+            winner = jnp.where(candidates[place] == y, place, winner)
+        return y[0], winner[0]
+
+    # A loop, or XLA would find the winners again for every pixel of the gradient.
+    return jax.lax.map(pool, x)
 
 
 def _max_pool_backward(
