@@ -27,6 +27,7 @@ from fopro_jax.training.progress import progress_bar
 
 # Gives image i as a file's bytes or as upright RGB. Thread-safe; may raise UnreadableImage.
 Reader = Callable[[int], bytes | Image.Image]
+Encode = Callable[[Variables, jax.Array], jax.Array]
 
 # A CPU is fastest when a call's activations fit its cache; an accelerator wants far more.
 _PIXELS_PER_CALL = {"cpu": 4 * 224**2, "gpu": 128 * 224**2, "tpu": 128 * 224**2}
@@ -66,7 +67,7 @@ class Embedder:
     def output(self) -> jax.ShapeDtypeStruct:
         """The shape and dtype for one view of one image."""
         image = jax.ShapeDtypeStruct((1, self.image_size, self.image_size, 3), jnp.uint8)
-        batch = jax.eval_shape(self._encode, self.variables, image)
+        batch = jax.eval_shape(self._encode, self._own_variables, image)
         return jax.ShapeDtypeStruct(batch.shape[1:], batch.dtype)
 
     def embed(
@@ -180,21 +181,37 @@ class Embedder:
 
     @functools.cached_property
     def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
-        mesh = Mesh(np.array(jax.local_devices()), ("images",))
-        same, split = PartitionSpec(), PartitionSpec("images")
-        encode = jax.shard_map(
-            self._encode, mesh=mesh, in_specs=(same, split), out_specs=split, check_vma=False
-        )
-        variables = select_blocks(self.variables, 0, self.stop)
-        return functools.partial(
-            jax.jit(encode), jax.device_put(variables, NamedSharding(mesh, same))
-        )
+        encode, whole = _on_local_devices(self._encode)
+        return functools.partial(encode, jax.device_put(self._own_variables, whole))
 
-    def _encode(self, variables: Variables, images: jax.Array) -> jax.Array:
-        outputs: Any = self.encoder.apply(
-            variables, normalize(images, self.encoder.dtype), stop=self.stop
-        )
-        if self.fingerprint is None:
+    @property
+    def _own_variables(self) -> Variables:
+        return select_blocks(self.variables, 0, self.stop)
+
+    @property
+    def _encode(self) -> Encode:
+        return _encoding(self.encoder, self.stop, rounded=self.fingerprint is not None)
+
+
+# Both are cached, so that a run's embedder and its finished model's trace and compile only once.
+@functools.cache
+def _encoding(encoder: Encoder, stop: int, rounded: bool) -> Encode:
+    def encode(variables: Variables, images: jax.Array) -> jax.Array:
+        outputs: Any = encoder.apply(variables, normalize(images, encoder.dtype), stop=stop)
+        if not rounded:
             return outputs.astype(jnp.float32)
         largest = float(jnp.finfo(jnp.float16).max)
         return jnp.clip(outputs.astype(jnp.float32), -largest, largest).astype(jnp.float16)
+
+    return encode
+
+
+@functools.cache
+def _on_local_devices(encode: Encode) -> tuple[Callable[..., jax.Array], NamedSharding]:
+    """`encode` with its images split over this host's devices, and where its variables go."""
+    mesh = Mesh(np.array(jax.local_devices()), ("images",))
+    same, split = PartitionSpec(), PartitionSpec("images")
+    sharded = jax.shard_map(
+        encode, mesh=mesh, in_specs=(same, split), out_specs=split, check_vma=False
+    )
+    return jax.jit(sharded), NamedSharding(mesh, same)

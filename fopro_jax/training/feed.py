@@ -33,17 +33,21 @@ class Feed:
     ) -> contextlib.closing[Any]:
         """The batches of these steps, on the devices. Each depends on its step and the seed."""
 
+        def load_labels(step: int) -> Batch:
+            rows = self._local(self.sampler.rows(step))
+            return self._batch(rows, Views(np.zeros(len(rows), np.uint8), None, rows != PADDING))
+
         def load(step: int) -> Batch:
             rows = self._local(self.sampler.rows(step))
-            if not weak:
-                return self._batch(
-                    rows, Views(np.zeros(len(rows), np.uint8), None, rows != PADDING)
-                )
             seeds = np.random.default_rng([self.seed, 2, step]).integers(
                 2**62, size=self.batch_size
             )
             return self._batch(rows, self.inputs.random(rows, self._local(seeds), strong))
 
+        if not weak:  # There is nothing to read, and threads would cost more than the batches.
+            return contextlib.closing(
+                self.devices.split(load_labels(step)) for step in range(start, stop)
+            )
         return self._prefetch(grain.MapDataset.range(start, stop).map(load))
 
     def survey(
