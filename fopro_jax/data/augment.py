@@ -61,7 +61,7 @@ def augment(
     if jax.default_backend() == "cpu":
         # One image stays in the cache, and runs only the branches that it drew.
         return jax.lax.map(lambda one: augment_one(*one), (keys, images))
-    return jax.vmap(augment_one)(keys, images)
+    return jax.vmap(augment_one)(keys, jnp.asarray(images))
 
 
 def jitter(image: jax.Array, draws: jax.Array) -> jax.Array:
