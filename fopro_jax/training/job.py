@@ -96,6 +96,8 @@ def _train(
         setup.method, setup.trained_variables, setup.feed, run, setup.warm_heads, setup.fingerprint
     )
     judgement = setup.method.judge(state, setup.feed.survey)
+    if (judgement.scores[judgement.readable] == 1).all():
+        logger.warning("There is too little evidence to doubt any label, so all are kept unjudged.")
     verdicts = review.give_verdicts(sets.web, judgement)
     verdicts = review.amend(verdicts, names, corrected.labels, copies)
     model = setup.model(state, names)
