@@ -66,9 +66,9 @@ def off_topic(
     products = _products(features, labels, looks, means, sizes, parts)
     chosen, rejection = _shots_choice(means, sizes, shots, shot_labels, add_moments(parts))
     rejection *= ~chosen & (sizes >= MIN_LOOK_SIZE)
-    has_several_shots = np.bincount(shot_labels, minlength=classes)[:, None] > 1
-    found = _foreign(products, chosen, rejection)
-    found |= _rivals(products, chosen, (rejection == 1) & has_several_shots, sizes)
+    # A single shot can show only one look, so its silence about another counts for half.
+    rejection[np.bincount(shot_labels, minlength=classes) == 1] /= 2
+    found = _foreign(products, chosen, rejection) | _rivals(products, chosen, rejection == 1, sizes)
     return found[labels, looks]
 
 

@@ -222,6 +222,20 @@ def test_the_shots_and_nothing_else_tell_a_bad_query_among_any_number_of_classes
     assert not looks.off_topic(features, labels, features[:0], labels[:0], classes, 4, 0).any()
 
 
+def test_one_shot_does_not_condemn_a_look_that_is_no_stranger_than_a_class():
+    world, labels = World(), np.repeat(np.arange(CLASSES), 100)
+    features = world.draw(np.where(np.arange(len(labels)) < 50, 20, labels))
+    features[:50] = unit_rows(features[:50] + 0.4 * world.directions[20])
+
+    def found(shots):
+        shot_labels = np.arange(shots * CLASSES) % CLASSES
+        return looks.off_topic(
+            features, labels, world.draw(shot_labels), shot_labels, CLASSES, 4, 0
+        )
+
+    assert found(4).sum() > 40 and not found(1).any()
+
+
 def test_calibration_error():
     outcomes = np.array([True, False, True, True])
     assert calibration_error(np.array([0.5, 0.5, 1.0, 1.0]), outcomes) == 0
