@@ -38,7 +38,7 @@ def test_the_default_recipe_on_real_photos_with_a_bad_query(shared, download, tm
         open_images(root / split).with_classes(names, drop_extra=True)
         for split in ("web", "real", "test")
     )
-    config = load_config("default", {"image_size": 70, "calibrated.relation_steps": 200})
+    config = load_config("default", {"image_size": 112, "calibrated.relation_steps": 200})
     metrics = train(web, real, test, shots=4, workdir=tmp_path / "run", config=config)
     lines = (root / "truth.csv").read_text().splitlines()
     (tmp_path / "truth.csv").write_text(
