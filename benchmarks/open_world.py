@@ -13,7 +13,7 @@ import numpy as np
 import fopro_jax as fopro
 from fopro_jax.cache import cache_compilations
 from fopro_jax.data.sources import open_images
-from fopro_jax.fewshot.atlas import unit
+from fopro_jax.data.vectors import unit_rows
 
 
 def unknown_share(classifier: fopro.Classifier, images: object) -> float:
@@ -59,7 +59,7 @@ def hold_out(args: argparse.Namespace, draw: int) -> list[dict[str, float]]:
         rules = {
             "add-class": hits(larger),
             "nearest mean, Euclidean": nearest.argmax(1) == test.labels,
-            "nearest mean, cosine": (queries @ unit(means).T).argmax(1) == test.labels,
+            "nearest mean, cosine": (queries @ unit_rows(means).T).argmax(1) == test.labels,
         }
         result = shared | {"unknown: added classes": unknown_share(larger, files[is_new])}
         for rule, right in rules.items():

@@ -44,6 +44,14 @@ class Roster:
         return len(self.class_weights)
 
 
+def draw_per_class(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """The indices of a random draw of up to `most` of each label, class after class."""
+    drawn = np.random.default_rng(seed).permutation(len(labels))
+    drawn = drawn[np.argsort(labels[drawn], kind="stable")]
+    rank = np.arange(len(drawn)) - np.searchsorted(labels[drawn], labels[drawn])
+    return drawn[rank < most]
+
+
 class Sampler:
     """The rows of each step's batch. They depend on the seed and the step, and on nothing else.
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fopro_jax.data.vectors import unit_rows
 from fopro_jax.fewshot import posterior
 
 Rows = Any
@@ -37,10 +38,6 @@ class Atlas(NamedTuple):
     shots: Rows  # [], trusted photos per trained class
 
 
-def unit(rows: Rows) -> Rows:
-    return rows / ((rows * rows).sum(axis=-1, keepdims=True) + 1e-12) ** 0.5
-
-
 def compress(features: Rows) -> Rows:
     """[B, D] -> [B, d], of unit length. Wide features are folded with fixed random signs."""
     count, width = features.shape
@@ -48,12 +45,12 @@ def compress(features: Rows) -> Rows:
         signs = np.random.RandomState(0).choice([-1, 1], width).astype(np.float32)
         padded = jnp.pad(features * signs, ((0, 0), (0, -width % MAX_WIDTH)))
         features = padded.reshape(count, -1, MAX_WIDTH).sum(axis=1)
-    return unit(features)
+    return unit_rows(features)
 
 
 def locate(atlas: Atlas, features: Rows) -> Rows:
     """Compressed features among the prototypes. [B, d] -> [B, e], of unit length."""
-    return unit((features - atlas.centre) @ atlas.axes)
+    return unit_rows((features - atlas.centre) @ atlas.axes)
 
 
 def familiarity(atlas: Atlas, features: Rows) -> Rows:
@@ -94,7 +91,7 @@ def add_class(atlas: Atlas, photos: np.ndarray, names: np.ndarray | None) -> Atl
     if names is not None:
         guess += np.asarray(_guess_from_name(names, atlas.prototypes))
     count, classes = len(photos), len(atlas.prototypes)
-    prototype = unit(guess + locate(atlas, photos).sum(axis=0))[None]
+    prototype = unit_rows(guess + locate(atlas, photos).sum(axis=0))[None]
     # A class that few photos define is less like its own members than the others are.
     threshold = atlas.thresholds.max() * (count + 4) / (count + 5)
     # Real photos resemble each other, whatever they show. That would favour the new class over

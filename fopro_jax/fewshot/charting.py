@@ -6,7 +6,8 @@ The constants were chosen on trusted photos that no run had trained on.
 import numpy as np
 import scipy.linalg
 
-from fopro_jax.fewshot.atlas import Atlas, compress, familiarity, locate, unit
+from fopro_jax.data.vectors import unit_rows
+from fopro_jax.fewshot.atlas import Atlas, compress, familiarity, locate
 
 # Added to the web images' covariance within classes: mean variances on the diagonal, the shots'
 # mean offset from their web images, and the shots' scatter around that offset.
@@ -40,7 +41,7 @@ def chart(
         centre = (means.sum(axis=0) / max(is_seen.sum(), 1)).astype(np.float32)
         axes = _whitening(within, shots - means[shot_labels])
         mixed = (_WEB_WEIGHT * means + sums) / (_WEB_WEIGHT + counts)
-        prototypes = [is_seen * unit((rows - centre) @ axes) for rows in (mixed, means)]
+        prototypes = [is_seen * unit_rows((rows - centre) @ axes) for rows in (mixed, means)]
         return _bare(centre, axes, prototypes, features[used], labels[used])
 
     shot_rows = np.flatnonzero(trusted)
@@ -89,7 +90,7 @@ def chart_without_data(class_vectors: np.ndarray) -> Atlas:
     vectors = np.asarray(compress(class_vectors - class_vectors.mean(axis=0)), np.float32)
     classes, width = vectors.shape
     axes = scipy.linalg.orth(vectors.T)
-    prototypes = [unit(vectors @ axes)] * 2
+    prototypes = [unit_rows(vectors @ axes)] * 2
     centre = np.zeros(width, np.float32)
     return _bare(centre, axes, prototypes, vectors.astype(np.float16), np.arange(classes))
 

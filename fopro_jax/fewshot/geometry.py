@@ -3,10 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-
-def unit(x: jax.Array) -> jax.Array:
-    """Scales the last axis to length one. A zero vector stays zero and has a finite gradient."""
-    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-12)
+from fopro_jax.data.vectors import unit
 
 
 def cosine(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.roster import draw_per_class
 from fopro_jax.fewshot.atlas import Atlas, compress, locate
 from fopro_jax.fewshot.charting import chart
 from fopro_jax.review.findings import Layout
@@ -73,7 +74,4 @@ def chart_sample(sample: Sample, web_images: int, classes: int) -> tuple[Atlas |
 
 def _some_of_each(labels: np.ndarray, most: int) -> np.ndarray:
     """The sorted rows of a fixed random draw of up to `most` of each label."""
-    drawn = np.random.default_rng(0).permutation(len(labels))
-    drawn = drawn[np.argsort(labels[drawn], kind="stable")]
-    rank = np.arange(len(drawn)) - np.searchsorted(labels[drawn], labels[drawn])
-    return np.sort(drawn[rank < most])
+    return np.sort(draw_per_class(labels, most, seed=0))

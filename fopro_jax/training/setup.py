@@ -53,7 +53,7 @@ class Setup:
             crop_fraction=config.views.crop_fraction,
             views=config.views.test,
             precision=config.precision,
-            fingerprint=self.fingerprint if backbone.start == backbone.encoder.num_blocks else None,
+            fingerprint=None if backbone.trains else self.fingerprint,
             encoder={
                 "params": loaded["params"] | state.params["encoder"],
                 "batch_stats": loaded["batch_stats"] | state.batch_stats["encoder"],

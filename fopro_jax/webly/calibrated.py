@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from fopro_jax.data.vectors import unit
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
 from fopro_jax.webly import calibration, heads, losses, whitening
@@ -160,7 +161,7 @@ class CalibratedFoPro(FoProStep):
         beliefs = self._beliefs(params, evidence, batch.rows, batch.labels)
         corrected, targets = self._verdicts(beliefs, batch.labels), beliefs[:, :-1]
         # A web image's second view: where it would lie if it were a real photo.
-        moved = heads.unit(features) + ~batch.trusted[:, None] * (targets @ evidence.offsets)
+        moved = unit(features) + ~batch.trusted[:, None] * (targets @ evidence.offsets)
         logits = heads.linear(params["classifier"], heads.whiten_unit(params["projector"], moved))
         # Each class weighs the same, however large its folder.
         balance = jnp.mean(evidence.frequencies) / evidence.frequencies
@@ -191,7 +192,7 @@ class CalibratedFoPro(FoProStep):
         )
 
     def unit_features(self, state: TrainState, batch: Batch) -> Array:
-        return heads.unit(self.features(state, batch))
+        return unit(self.features(state, batch))
 
     def _joint(self, params: Params, evidence: Evidence, rows: Any, labels: Any) -> Array:
         return calibration.joint_probabilities(

@@ -8,6 +8,7 @@ from flax import struct
 from ml_collections import ConfigDict
 
 from fopro_jax.data.roster import Roster
+from fopro_jax.data.vectors import unit_rows
 from fopro_jax.webly import anchoring, calibration, looks, whitening
 
 # Fewer web images than this make no prototype worth judging by.
@@ -103,7 +104,7 @@ def about_the_shots(
             shot_weight=settings.shot_weight,
         )
 
-    labels, shots = roster.labels[rows], whitening.unit_rows(views.mean(axis=1))
+    labels, shots = roster.labels[rows], unit_rows(views.mean(axis=1))
     similarities, scores = np.array(evidence.similarities), np.ones(len(roster), np.float32)
     folds = whitening.stratified_folds(labels, seed=0)
     for fold in np.unique(folds):

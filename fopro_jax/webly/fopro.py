@@ -12,6 +12,8 @@ import optax
 from jax import Array
 from jax.lax import stop_gradient
 
+from fopro_jax.data.roster import draw_per_class
+from fopro_jax.data.vectors import unit
 from fopro_jax.encoders.base import Variables
 from fopro_jax.webly import correction, heads, losses, memory
 from fopro_jax.webly.collective import descend, mean_share
@@ -90,9 +92,7 @@ class FoPro(FoProStep):
         ]
 
     def embed(self, params: Params, features: Array) -> Array:
-        return heads.unit(
-            jnp.asarray(self.projector.apply({"params": params["projector"]}, features))
-        )
+        return unit(jnp.asarray(self.projector.apply({"params": params["projector"]}, features)))
 
     def relation_scores(self, params: Params, embeddings: Array, prototypes: Array) -> Array:
         """r, as logits over the classes. [B, E], [C, E] -> [B, C]."""
@@ -105,12 +105,9 @@ class FoPro(FoProStep):
         roster = self.roster
         has_shots = np.isin(roster.labels, roster.labels[roster.trusted])
         candidates = np.flatnonzero(roster.included & ~has_shots)
-        drawn = np.random.default_rng(self.config.seed).permutation(candidates)
-        drawn = drawn[np.argsort(roster.labels[drawn], kind="stable")]
-        rank = np.arange(len(drawn)) - np.searchsorted(roster.labels[drawn], roster.labels[drawn])
-        rows = np.append(
-            np.flatnonzero(roster.trusted), drawn[rank < self.config.fopro.web_anchors]
-        )
+        most = self.config.fopro.web_anchors
+        drawn = candidates[draw_per_class(roster.labels[candidates], most, self.config.seed)]
+        rows = np.append(np.flatnonzero(roster.trusted), drawn)
 
         def keys(state: TrainState, batch: Batch) -> Array:
             encoder, view = state.memory.momentum_encoder, self.backbone.plain_view(batch)

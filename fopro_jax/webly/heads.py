@@ -8,15 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fopro_jax.data.vectors import unit
 from fopro_jax.webly.state import Params
 
 _KAIMING = nn.initializers.he_uniform()
 _TORCH_LINEAR = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-
-
-def unit(vectors: Array) -> Array:
-    """Rows scaled to length 1. A zero row stays zero, and has a finite gradient."""
-    return vectors * jax.lax.rsqrt(jnp.sum(jnp.square(vectors), -1, keepdims=True) + 1e-12)
 
 
 class Perceptron(nn.Module):

@@ -12,9 +12,10 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from fopro_jax.data.roster import Roster, Sampler
+from fopro_jax.data.vectors import unit
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
-from fopro_jax.webly import heads, losses
+from fopro_jax.webly import losses
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.baselines.vanilla import Vanilla
 from fopro_jax.webly.collective import descend, gather, mean_share, positions
@@ -60,7 +61,7 @@ class EpisodeSampler(Sampler):
 def episode_logits(queries: Array, support: Array, valid: Array, scale: Array) -> Array:
     """Scaled cosines to the class means. [B, D], [K, ways, D], [K, ways] -> [B, ways]."""
     prototypes = jnp.sum(support, axis=0, where=valid[..., None])
-    return scale * heads.unit(queries) @ heads.unit(prototypes).T
+    return scale * unit(queries) @ unit(prototypes).T
 
 
 class MetaBaseline(Vanilla):

@@ -10,13 +10,11 @@ import numpy as np
 import scipy.linalg
 import threadpoolctl
 
+from fopro_jax.data.vectors import unit_rows
+
 FOLDS = 5
 _TINY = 1e-6
 _THREADS = threadpoolctl.ThreadpoolController()
-
-
-def unit_rows(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.sqrt(np.sum(np.square(vectors), axis=-1, keepdims=True) + 1e-12)
 
 
 class Moments(NamedTuple):

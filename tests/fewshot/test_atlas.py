@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fopro_jax.data.vectors import unit_rows
 from fopro_jax.fewshot import atlas, charting
 
 WIDTH, KNOWN = 96, 12
@@ -17,7 +18,7 @@ class World:
     def draw(self, classes, each, real=True):
         labels = np.repeat(list(classes), each)
         features = self.means[labels] + self.rng.normal(size=(len(labels), WIDTH))
-        return atlas.unit(features + real * self.offset).astype(np.float32), labels
+        return unit_rows(features + real * self.offset).astype(np.float32), labels
 
     def chart(self, shots, classes=KNOWN):
         parts = self.draw(range(classes), 40, real=False), self.draw(range(classes), shots)
@@ -102,6 +103,6 @@ def test_classes_with_no_images_give_no_nan(trusted):
 
 def test_folding_wide_features_keeps_their_cosines():
     features = np.abs(np.random.default_rng(0).normal(size=(6, 262_144))).astype(np.float32)
-    folded, whole = np.asarray(atlas.compress(features)), atlas.unit(features)
+    folded, whole = np.asarray(atlas.compress(features)), unit_rows(features)
     assert folded.shape == (6, atlas.MAX_WIDTH)
     np.testing.assert_allclose(folded @ folded.T, whole @ whole.T, atol=0.06)

@@ -8,7 +8,7 @@ from sklearn.manifold import _t_sne, trustworthiness
 from sklearn.metrics import pairwise_distances
 
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.fewshot.atlas import unit
+from fopro_jax.data.vectors import unit_rows
 from fopro_jax.review import gallery, tsne
 from fopro_jax.review.copies import Copies
 from fopro_jax.review.findings import Findings, Layout, summarise_classes
@@ -34,7 +34,7 @@ def findings(images, classes):
     rows = np.append(np.arange(min(images, 24 * classes)), images + np.arange(len(shots)))
     cosines = np.eye(classes)[shots.labels]
     cosines[1, 0] = 2
-    points = unit(rng.normal(size=(len(rows), 8)).astype(np.float32))
+    points = unit_rows(rng.normal(size=(len(rows), 8)).astype(np.float32))
     labels = np.append(web.labels, shots.labels)[rows]
     metrics = {"classes": classes, "web_images": images, "shots": len(shots), "method": "vanilla"}
     metrics |= {"verdicts": count_verdicts(verdicts), "doubted_shots": [], "history": []}

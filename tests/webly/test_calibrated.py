@@ -9,6 +9,7 @@ from sklearn.covariance import empirical_covariance
 
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import Roster
+from fopro_jax.data.vectors import unit_rows
 from fopro_jax.errors import FoproError
 from fopro_jax.experiments.truth import calibration_error, score_flags
 from fopro_jax.training.devices import Devices
@@ -18,7 +19,7 @@ from fopro_jax.training.loop import fit
 from fopro_jax.webly import anchoring, calibration, heads, looks, whitening
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.calibrated import CalibratedFoPro
-from fopro_jax.webly.whitening import Moments, unit_rows
+from fopro_jax.webly.whitening import Moments
 from tests.webly.toy import OneLayer
 
 CLASSES, WIDTH, PER_CLASS = 8, 64, 100

@@ -13,6 +13,7 @@ from flax import struct
 from jax import Array
 from jax.lax import stop_gradient
 
+from fopro_jax.data.vectors import unit
 from fopro_jax.encoders.base import Variables
 from fopro_jax.webly import correction, heads, losses, memory
 from fopro_jax.webly.baselines.vanilla import Vanilla
@@ -56,7 +57,7 @@ class MoPro(Vanilla):
 
     def embed(self, params: Params, features: Array) -> Array:
         projected = self.projector.apply({"params": params["projector"]}, features)
-        return heads.unit(jnp.asarray(projected))
+        return unit(jnp.asarray(projected))
 
     def correct(self, logits: Array, similarities: Array, batch: Batch) -> tuple[Array, Array]:
         """The labels to use, [B], and the scores behind them, [B, C]."""
