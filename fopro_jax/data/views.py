@@ -13,11 +13,13 @@ _CROP_ATTEMPTS = 10
 
 
 def decode_side(size: int, min_area: float = 1.0) -> int:
-    """The `min_side` for decode_image that leaves the smallest crop `size` pixels wide.
-
-    For center_view, min_area is crop_fraction squared.
-    """
+    """The `min_side` for decode_image that leaves the smallest crop `size` pixels wide."""
     return math.ceil(size / math.sqrt(min_area))
+
+
+def fixed_decode_side(size: int, crop_fraction: float) -> int:
+    """One for all FIXED_VIEWS, so that none depends on which others are asked for."""
+    return decode_side(size, (crop_fraction * CLOSE_FRACTION) ** 2)
 
 
 def center_view(image: Image.Image, size: int, crop_fraction: float = 1.0) -> np.ndarray:

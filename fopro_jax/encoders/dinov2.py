@@ -102,10 +102,12 @@ def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     if query.shape[1] > 1 and _has_flash_attention(query.dtype):
         return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
     query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
-    scores = jnp.matmul(
-        query * _HEAD_WIDTH**-0.5, key.swapaxes(2, 3), preferred_element_type=jnp.float32
+    scores = jnp.einsum(
+        "bhqd,bhtd->bhqt", query * _HEAD_WIDTH**-0.5, key, preferred_element_type=jnp.float32
     )
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    # With `initial`, XLA's CPU backend leaves the exponential to its own, faster, code.
+    largest = scores.max(-1, keepdims=True, initial=jnp.finfo(jnp.float32).min)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(largest))
     # Normalising after the product divides d numbers for each query instead of T.
     mixed = (weights.astype(value.dtype) @ value) / weights.sum(-1, keepdims=True)
     return mixed.astype(value.dtype).swapaxes(1, 2)

@@ -1,6 +1,5 @@
 """Runs an episode classifier over many episodes: vmapped, in chunks, on all devices."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,13 +10,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
+from fopro_jax.cpu import ONE_CORE_PER_OPERATION, WIDE_VECTORS, usable_cores
 from fopro_jax.fewshot.episodes import Episode
 from fopro_jax.fewshot.methods import Method
 
 # On a CPU, a chunk that stays in the cache is faster than one that fills the memory.
 _CPU_CHUNK_BYTES = 16 * 2**20
-_MOST_CPU_THREADS = 16
-_ONE_CORE_PER_OPERATION: Any = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 def compile_episodes(
@@ -75,7 +73,7 @@ def compile_episodes(
     size = even_chunk(-(-len(rows) // len(devices)), most) * len(devices)
     first = np.zeros(size, int)
     threads = _concurrent_chunks(devices) if len(rows) > size and not config.chunk else 1
-    options = _ONE_CORE_PER_OPERATION if threads > 1 else None
+    options = ONE_CORE_PER_OPERATION | WIDE_VECTORS if threads > 1 else None
     compiled = run.lower(shared, rows[first], keys[first]).compile(options)
 
     def run_chunk(start: int) -> np.ndarray:
@@ -109,7 +107,4 @@ def _episodes_that_fit(one_episode: Any, device: jax.Device) -> int:
 
 def _concurrent_chunks(devices: list[jax.Device]) -> int:
     """An episode's operations are too small to keep several CPU cores busy; several chunks do."""
-    if len(devices) > 1 or devices[0].platform != "cpu":
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_CPU_THREADS)
+    return usable_cores(16) if len(devices) == 1 and devices[0].platform == "cpu" else 1

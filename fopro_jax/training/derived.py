@@ -1,10 +1,10 @@
 """Small things made from each image's file, such as thumbnails, and kept by its content."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from fopro_jax.cpu import usable_cores
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.training.feature_cache import FeatureCache
@@ -35,7 +35,7 @@ def derive(
     def load_chunk(start: int) -> list[tuple[bytes | None, bytes]]:
         return [load(row) for row in range(start, min(start + _CHUNK, len(images)))]
 
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    pool = ThreadPoolExecutor(usable_cores(16))
     try:
         with progress_bar(description, len(images), "image") as bar:
             for chunk in pool.map(load_chunk, range(0, len(images), _CHUNK)):

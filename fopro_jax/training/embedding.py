@@ -4,9 +4,9 @@ import collections
 import dataclasses
 import functools
 import hashlib
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import grain
@@ -17,10 +17,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from PIL import Image
 
 from fopro_jax.cache import cache_dir
+from fopro_jax.cpu import WIDE_VECTORS, usable_cores
 from fopro_jax.data.augment import normalize
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.views import CLOSE_FRACTION, decode_side, fixed_view
+from fopro_jax.data.views import fixed_decode_side, fixed_view
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
 from fopro_jax.training.feature_cache import FeatureCache
 from fopro_jax.training.progress import progress_bar
@@ -30,7 +31,7 @@ Reader = Callable[[int], bytes | Image.Image]
 Encode = Callable[[Variables, jax.Array], jax.Array]
 
 # A CPU is fastest when a call's activations fit its cache; an accelerator wants far more.
-_PIXELS_PER_CALL = {"cpu": 4 * 224**2, "gpu": 128 * 224**2, "tpu": 128 * 224**2}
+_PIXELS_PER_CALL = {"cpu": 2 * 224**2, "gpu": 128 * 224**2, "tpu": 128 * 224**2}
 _MAX_WAITING = 1024
 
 
@@ -96,7 +97,7 @@ class Embedder:
         recipe = (self.fingerprint, self.stop, self.image_size, self.crop_fraction)
         dtype_name = jnp.dtype(self.encoder.dtype).name
         cache = FeatureCache(f"{recipe} {dtype_name}") if self.fingerprint else None
-        threads = min(os.cpu_count() or 1, 16)
+        threads = usable_cores(16)
         items = (
             grain.MapDataset.range(count)
             .map(lambda index: self._load(read, index, views, cache))
@@ -129,9 +130,8 @@ class Embedder:
             if item.is_done():
                 return item
             if isinstance(source, bytes):
-                # One scale suits every view, so that none depends on which others are asked for.
-                smallest = (self.crop_fraction * CLOSE_FRACTION) ** 2
-                source = decode_image(source, decode_side(self.image_size, smallest))
+                side = fixed_decode_side(self.image_size, self.crop_fraction)
+                source = decode_image(source, side)
         except UnreadableImage as problem:
             return _Item([], {}, problem=problem)
         for place, view in enumerate(views):
@@ -145,44 +145,45 @@ class Embedder:
         """Yields the items in order, once their gaps are filled by calls on `size` views."""
         waiting: collections.deque[_Item] = collections.deque()
         gaps: list[tuple[_Item, int]] = []
-        running: collections.deque[tuple[list[tuple[_Item, int]], jax.Array]] = collections.deque()
+        running: collections.deque[tuple[list[tuple[_Item, int]], Future]] = collections.deque()
+        # Calls side by side fill a CPU's cores better than one call spread over them does. On an
+        # accelerator, the second call's transfers overlap the first one's work.
+        calls = usable_cores(16) if jax.default_backend() == "cpu" else 2
+        pool = ThreadPoolExecutor(calls)
 
         def advance(drain: bool) -> Iterator[_Item]:
             while len(gaps) >= size or (drain and gaps):
                 called, gaps[:] = gaps[:size], gaps[size:]
-                running.append(
-                    (called, self._launch([it.pixels.pop(at) for it, at in called], size))
-                )
-            # One call stays in flight, so that the device works while the host gathers the next.
-            while len(running) > (0 if drain else 1):
+                images = _padded([item.pixels.pop(place) for item, place in called], size)
+                running.append((called, pool.submit(self._compiled, images)))
+            while len(running) > (0 if drain else 2 * calls):
                 called, outputs = running.popleft()
-                for (item, place), output in zip(called, np.asarray(outputs), strict=False):
+                for (item, place), output in zip(called, outputs.result(), strict=False):
                     item.outputs[place] = output
                     if cache and item.keys:
                         cache.put(item.keys[place], output.tobytes())
             while waiting and waiting[0].is_done():
                 yield waiting.popleft()
 
-        for item in items:
-            waiting.append(item)
-            gaps.extend((item, place) for place in item.pixels)
-            yield from advance(drain=len(waiting) > _MAX_WAITING + 2 * size)
-        yield from advance(drain=True)
+        try:
+            for item in items:
+                waiting.append(item)
+                gaps.extend((item, place) for place in item.pixels)
+                yield from advance(drain=len(waiting) > _MAX_WAITING + (2 * calls + 1) * size)
+            yield from advance(drain=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     @property
     def _call_size(self) -> int:
         per_device = _PIXELS_PER_CALL[jax.default_backend()] // self.image_size**2
         return min(max(per_device, 1), 256) * jax.local_device_count()
 
-    def _launch(self, views: list[np.ndarray], size: int) -> jax.Array:
-        devices = jax.local_device_count()
-        padding = [views[0]] * (-(-size // devices) * devices - len(views))
-        return self._compiled(np.stack(views + padding))
-
     @functools.cached_property
-    def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
+    def _compiled(self) -> Callable[[np.ndarray], np.ndarray]:
         encode, whole = _on_local_devices(self._encode)
-        return functools.partial(encode, jax.device_put(self._own_variables, whole))
+        variables = jax.device_put(self._own_variables, whole)
+        return lambda images: np.asarray(encode(variables, images))
 
     @property
     def _own_variables(self) -> Variables:
@@ -191,6 +192,12 @@ class Embedder:
     @property
     def _encode(self) -> Encode:
         return _encoding(self.encoder, self.stop, rounded=self.fingerprint is not None)
+
+
+def _padded(views: list[np.ndarray], size: int) -> np.ndarray:
+    """A batch of at least `size` that the devices can share evenly."""
+    devices = jax.local_device_count()
+    return np.stack(views + [views[0]] * (-(-size // devices) * devices - len(views)))
 
 
 # Both are cached, so that a run's embedder and its finished model's trace and compile only once.
@@ -214,4 +221,5 @@ def _on_local_devices(encode: Encode) -> tuple[Callable[..., jax.Array], NamedSh
     sharded = jax.shard_map(
         encode, mesh=mesh, in_specs=(same, split), out_specs=split, check_vma=False
     )
-    return jax.jit(sharded), NamedSharding(mesh, same)
+    options = WIDE_VECTORS if jax.default_backend() == "cpu" else None
+    return jax.jit(sharded, compiler_options=options), NamedSharding(mesh, same)

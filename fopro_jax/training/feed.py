@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import grain
 import jax
 import numpy as np
 
+from fopro_jax.cpu import usable_cores
 from fopro_jax.data.roster import Roster, Sampler
 from fopro_jax.training.devices import Devices, on_host
 from fopro_jax.training.inputs import PADDING, Inputs, Views
@@ -100,7 +100,7 @@ class Feed:
         return Batch(**fields)
 
     def _prefetch(self, batches: grain.MapDataset) -> contextlib.closing[Any]:
-        threads = min(os.cpu_count() or 1, 32)
+        threads = usable_cores(32)
         loaded = batches.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads))
         on_devices = grain.experimental.ThreadPrefetchIterDataset(
             loaded.map(self.devices.split), prefetch_buffer_size=2

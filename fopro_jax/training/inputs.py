@@ -9,7 +9,7 @@ from PIL import Image
 
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.views import CLOSE_FRACTION, decode_side, fixed_view, random_view
+from fopro_jax.data.views import decode_side, fixed_decode_side, fixed_view, random_view
 
 PADDING = -1
 
@@ -71,7 +71,7 @@ class ImageInputs:
         pixels = np.zeros((len(areas), len(rows), size, size, 3), np.uint8)
         readable = np.zeros(len(rows), bool)
         for place, (row, seed) in enumerate(zip(rows.tolist(), seeds.tolist(), strict=True)):
-            if image := self._decode(row, min(areas)):
+            if image := self._decode(row, decode_side(size, min(areas))):
                 rng, readable[place] = np.random.default_rng(seed), True
                 for view, area in zip(pixels, areas, strict=True):
                     view[place] = random_view(image, size, rng, min_area=area, flip=flip)
@@ -82,18 +82,18 @@ class ImageInputs:
         pixels = np.zeros((len(rows), size, size, 3), np.uint8)
         readable = np.zeros(len(rows), bool)
         for place, row in enumerate(rows.tolist()):
-            if image := self._decode(row, (fraction * CLOSE_FRACTION) ** 2):
+            if image := self._decode(row, fixed_decode_side(size, fraction)):
                 pixels[place] = fixed_view(image, self.views.shots[view], size, fraction)
                 readable[place] = True
         return Views(pixels, None, readable)
 
-    def _decode(self, row: int, min_area: float) -> Image.Image | None:
+    def _decode(self, row: int, min_side: int) -> Image.Image | None:
         if row == PADDING:
             return None
         images, index = (
             (self.web, row) if row < len(self.web) else (self.shots, row - len(self.web))
         )
         try:
-            return decode_image(images.read(index), decode_side(self.image_size, min_area))
+            return decode_image(images.read(index), min_side)
         except UnreadableImage:
             return None

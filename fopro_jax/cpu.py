@@ -1,0 +1,32 @@
+"""What makes this package faster on a CPU. docs/speed.md says how much."""
+
+import ctypes
+import os
+import platform
+from typing import Any
+
+# XLA otherwise stops at 256 bits, even on a CPU that has AVX-512.
+WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# For a program of which several copies run at once.
+ONE_CORE_PER_OPERATION: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def usable_cores(most: int) -> int:
+    """The cores that this process may run on, which under Slurm is a share of the machine's."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, most)
+
+
+def reuse_freed_memory() -> None:
+    """Makes glibc keep large blocks on its heap, for the whole process. Call it before any thread.
+
+    XLA allocates a step's scratch space anew each time. By default glibc maps such a block from
+    the kernel and gives it back, so that every step faults all of its pages in again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold a block of over 64 MB.
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
