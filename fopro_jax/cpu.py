@@ -10,7 +10,7 @@ WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # For a program of which several copies run at once.
 ONE_CORE_PER_OPERATION: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def usable_cores(most: int) -> int:
@@ -28,5 +28,5 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold a block of over 64 MB.
-        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_MMAP_THRESHOLD, 2**30)  # Larger blocks could leave too large a hole.
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
