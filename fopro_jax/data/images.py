@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageOps
 
+from fopro_jax.data.colour_profiles import to_srgb
 from fopro_jax.errors import FoproError
 
-# Just under the size at which Pillow itself refuses a file.
-MAX_PIXELS = 175_000_000
+MAX_PIXELS = 250_000_000  # Some phones take 200 million.
 # Pillow can open more, but some of the others (EPS) start an external program.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO")
 
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
 pillow_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice this many.
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 # Pillow warns about odd metadata without naming the file. The filter is set once because
 # warnings.catch_warnings is not thread-safe.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -92,7 +94,8 @@ def has_image_header(file: str | Path) -> bool:
 
 
 def _flatten(image: Image.Image) -> Image.Image:
-    """Any mode to 8-bit RGB, with transparency on white."""
+    """Any mode to 8-bit sRGB, with transparency on white."""
+    profile = image.info.get("icc_profile")
     if image.mode == "F" or image.mode.startswith("I"):
         values = np.nan_to_num(np.asarray(image))
         white = max(255 if image.mode == "F" else 65535, values.max())
@@ -100,14 +103,12 @@ def _flatten(image: Image.Image) -> Image.Image:
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255
         image = Image.fromarray(grey)
-    elif image.mode == "CMYK" and image.info.get("icc_profile"):
-        with contextlib.suppress(ImageCms.PyCMSError):  # Else the plain formula, below.
-            inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
-            image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
+    elif image.mode == "CMYK":
+        image, profile = to_srgb(image, profile), None
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return to_srgb(image if image.mode == "RGB" else image.convert("RGB"), profile)
 
 
 def _to_8_bits(values: np.ndarray, white: float) -> np.ndarray:

@@ -46,4 +46,4 @@ def derive(
                 bar.update(len(chunk))
     finally:
         pool.shutdown(cancel_futures=True)
-        cache.flush()
+        cache.close()

@@ -11,7 +11,7 @@ from fopro_jax.cache import cache_dir
 from fopro_jax.errors import FoproError
 
 # Raise this when decoding, a view or an encoder starts to give other numbers.
-VERSION = 1
+VERSION = 2
 _SECONDS_BETWEEN_WRITES = 2
 
 
@@ -45,6 +45,13 @@ class FeatureCache:
         with self._transaction() as database:
             database.executemany("INSERT OR IGNORE INTO cache VALUES (?, ?)", rows)
         self._written_at = time.monotonic()
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            with self._lock:
+                self._database.close()
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

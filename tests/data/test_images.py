@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from fopro_jax.data.images import UnreadableImage, decode_image, to_rgb
 from fopro_jax.data.sources import find_images
@@ -56,6 +56,30 @@ def test_other_colour_spaces(mode):
     assert distance(decode_image(encode(photo().convert(mode), "TIFF")), photo()) < 3
 
 
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+# The same, but for the names of its red and blue primaries.
+SWAPPED = SRGB.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+def test_a_colour_profile_is_applied_once(format):
+    data = encode(Image.fromarray(np.asarray(photo())[..., ::-1]), format, icc_profile=SWAPPED)
+    assert distance(decode_image(data), photo()) < 8
+    assert distance(to_rgb(Image.open(io.BytesIO(data))), photo()) < 8
+    assert distance(to_rgb(decode_image(data)), photo()) < 8
+
+
+@pytest.mark.parametrize("profile", [SRGB, SWAPPED[:200], b"junk"], ids=["sRGB", "cut", "junk"])
+def test_an_ordinary_or_damaged_profile_changes_nothing(profile):
+    assert distance(decode_image(encode(photo(), "PNG", icc_profile=profile)), photo()) == 0
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+def test_a_200_megapixel_photo_loads():
+    data = encode(Image.new("L", (16320, 12240), 90), "JPEG")
+    assert decode_image(data, min_side=224).getpixel((0, 0)) == (90, 90, 90)
+
+
 @pytest.mark.parametrize(
     ("mode", "options"),
     [("RGBA", {}), ("LA", {}), ("P", {"transparency": 0}), ("I;16", {"transparency": 0})],
@@ -97,7 +121,7 @@ def test_reasons(data, reason):
 
 
 @pytest.mark.filterwarnings("ignore:Image size")
-@pytest.mark.parametrize("side", [13_300, 100_000])
+@pytest.mark.parametrize("side", [15_900, 100_000])
 def test_too_many_pixels_are_refused_from_the_header(side):
     data = encode(photo(), "PNG")
     header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
