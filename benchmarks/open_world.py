@@ -31,7 +31,10 @@ def hold_out(args: argparse.Namespace, draw: int) -> list[dict[str, float]]:
     new = np.random.default_rng(draw).choice(web.class_names, args.classes, replace=False).tolist()
     old = [name for name in web.class_names if name not in new]
     run = args.workdir / f"without_{draw}"
-    sets = [images.with_classes(old, drop_extra=True) for images in (web, real)]
+    sets = [
+        images.take(np.isin(images.class_names, old)[images.labels]).with_classes(old)
+        for images in (web, real)
+    ]
     fopro.train(*sets, shots=args.shots, workdir=run, config=args.config)
     base, real, test = fopro.load(run), real.with_classes(old + new), test.with_classes(old + new)
     files, is_new = np.array([test.file(row) for row in range(len(test))]), test.labels >= len(old)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from fopro_jax.data.image_set import class_key
 from fopro_jax.data.images import UnreadableImage, to_rgb
-from fopro_jax.data.outputs import check_unused
+from fopro_jax.data.paths import check_unused
 from fopro_jax.data.sources import find_images
 from fopro_jax.data.stores import read_file
 from fopro_jax.encoders.names import are_meaningful, embed_names

@@ -40,7 +40,7 @@ def read_hdf5(path: Path) -> Arrays:
         with h5py.File(path, "r") as file:
             count = int(np.ravel(file["count"])[0]) if "count" in file else None
             features, ids = file["all_feats"][:count], file["all_labels"][:count]
-    except (OSError, KeyError, ValueError, TypeError, IndexError, MemoryError) as error:
+    except Exception as error:  # h5py raises many kinds.
         raise FoproError(
             f"{path} is not an HDF5 file with all_feats and all_labels ({error}). Save it again."
         ) from error
@@ -49,20 +49,19 @@ def read_hdf5(path: Path) -> Arrays:
 
 def read_parquet(path: Path) -> Arrays:
     """The columns `embedding` and `class_name`, as easyfsl writes."""
-    import pyarrow
     import pyarrow.parquet
 
     try:
         table = pyarrow.parquet.read_table(path, columns=["embedding", "class_name"])
-        features = np.stack(table["embedding"].to_numpy())
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        features, ids = np.stack(table["embedding"].to_numpy()), table["class_name"].to_pylist()
+    except Exception as error:  # So does Arrow.
         raise FoproError(
             f"{path} is not a Parquet file with a class_name column and an embedding column of "
-            f"equal lengths ({str(error).splitlines()[0]}). Save it again."
+            f"equal lengths ({''.join(str(error).splitlines()[:1])}). Save it again."
         ) from error
-    if table["class_name"].null_count:
+    if None in ids:
         raise FoproError(f"{path} has rows with no class_name. Fill them in or remove them.")
-    return _from_rows(features, np.array(table["class_name"].to_pylist()))
+    return _from_rows(features, np.array(ids))
 
 
 def _from_rows(features: np.ndarray, ids: np.ndarray) -> Arrays:

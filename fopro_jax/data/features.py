@@ -1,15 +1,13 @@
 """Feature files: ours (.npz), and the formats in which few-shot papers release theirs."""
 
 import dataclasses
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fopro_jax.data import feature_formats
-from fopro_jax.data.pickles import check_readable
+from fopro_jax.data.paths import check_readable
 from fopro_jax.errors import FoproError
 
 FORMAT_VERSION = 1
@@ -90,7 +88,7 @@ def _read_npz(path: Path) -> dict[str, np.ndarray]:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             arrays = {key: archive[key] for key in wanted if key in archive}
             found = ", ".join(archive)
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # A damaged zip raises many kinds.
         raise FoproError(
             f"{path} is not an .npz file of plain arrays ({error}). Save it again with "
             "numpy.savez, with names as strings (dtype=str), not objects."

@@ -9,6 +9,7 @@ import numpy as np
 
 from fopro_jax.data.image_set import ImageSet, some
 from fopro_jax.data.images import has_image_header
+from fopro_jax.data.paths import existing_path
 from fopro_jax.data.stores import Files
 from fopro_jax.data.tables import read_lines
 from fopro_jax.errors import FoproError
@@ -71,13 +72,6 @@ def find_images(paths: Iterable[str | Path]) -> list[Path]:
         else:
             raise FoproError(f"{path} holds no images. Pass image files, or folders of them.")
     return list(dict.fromkeys(found))
-
-
-def existing_path(name: str | Path) -> Path:
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's version raises on "~photo.jpg")
-    if name == "" or not os.path.exists(path):  # noqa: PTH110 (Path's raises without permission)
-        raise FoproError(f"Cannot find {name or 'a path that is empty'}. Check the path.")
-    return path
 
 
 def _walk(top: Path, above: set[Path]) -> list[str]:

@@ -86,34 +86,25 @@ class ImageSet:
             digest.update("\0".join(texts).encode(errors="surrogatepass") + b"\0\0")
         return digest.hexdigest()
 
-    def with_classes(self, class_names: Sequence[str], drop_extra: bool = False) -> "ImageSet":
-        """The same images, labelled by name with indices into another set's classes.
-
-        Args:
-            class_names: The classes to use. Some may have no image here.
-            drop_extra: Leave out classes that are not among them, in place of an error.
-        """
+    def with_classes(self, class_names: Sequence[str]) -> "ImageSet":
+        """The same images, labelled by name with another set's classes. Some may get no image."""
         new_label = self._match(class_names)
-        used = np.unique(self.labels)
-        extra = [self.class_names[label] for label in used if new_label[label] < 0]
-        if extra and (not drop_extra or len(extra) == len(used)):
+        extra = [self.class_names[at] for at in np.unique(self.labels) if new_label[at] < 0]
+        if extra:
             closest = difflib.get_close_matches(extra[0], class_names, n=3, cutoff=0)
             raise FoproError(
                 f"{self.origin} has classes that are not among the {len(class_names)} known: "
                 f"{some(extra)}. The closest to {extra[0]!r}: {some(closest)}. "
                 "Rename them to match, or remove them."
             )
-        if extra:
-            logger.warning("%s: leaving out unknown classes: %s.", self.origin, some(extra))
         weights = None
         if self.class_weights is not None:
             weights = np.ones(len(class_names), np.float32)
             weights[new_label[new_label >= 0]] = self.class_weights[new_label >= 0]
         labels = new_label[self.labels]
-        renamed = dataclasses.replace(
+        return dataclasses.replace(
             self, labels=labels, class_names=tuple(class_names), class_weights=weights
         )
-        return renamed.take(labels >= 0) if extra else renamed
 
     def shots(self, k: int | None, seed: int | None = None) -> "ImageSet":
         """Up to k readable images of each class, or all of them if k is None.

@@ -17,7 +17,7 @@ from fopro_jax.data.stores import Files
 from fopro_jax.data.tables import read_lines, read_table
 from fopro_jax.errors import FoproError
 
-MAX_ENTRIES = 50_000_000
+MAX_LINES = 50_000_000
 _MAX_STAMPED = 20_000
 _ALIASES = {
     "path": ("file_path", "image_path", "file_name", "file", "image"),
@@ -36,6 +36,7 @@ Entry = tuple[int, str, str, float | None]
 def open_list(listing: Path, root: Path, class_names: Sequence[str] | None) -> ImageSet:
     """Indexes a list without opening any image. See sources.open_images for the arguments."""
     first = next((line for _, line in _content_lines(listing)), "")
+    _check_length(listing)
     is_table = listing.suffix.lower() in (".csv", ".tsv") or re.match(r'(?i)"?path"?[,;\t]', first)
     names_folders = not is_table and _PATH_AT_CLASS.fullmatch(first)
     entries = _table_entries(listing) if is_table else _text_entries(listing, bool(names_folders))
@@ -73,6 +74,15 @@ def open_list(listing: Path, root: Path, class_names: Sequence[str] | None) -> I
         origin=str(listing),
         store=Shards(root) if ADDRESS.fullmatch(paths[0]) else Files(root, _MAX_STAMPED),
     )
+
+
+def _check_length(listing: Path) -> None:
+    """Counting lines takes a second where indexing them would take minutes and gigabytes."""
+    lines = 0
+    with listing.open("rb") as file:
+        while block := file.read(2**24):
+            if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > MAX_LINES:
+                raise FoproError(f"{listing} has more than {MAX_LINES:,} lines. Split it.")
 
 
 def _content_lines(listing: Path) -> Iterator[tuple[int, str]]:
@@ -147,8 +157,6 @@ def _collect(listing: Path, entries: Iterable[Entry]) -> tuple[dict[str, str], d
                 f"{listing}, line {line}: {path} is labelled {label!r} here and "
                 f"{label_of[path]!r} earlier. Keep one of the lines."
             )
-        if len(label_of) > MAX_ENTRIES:
-            raise FoproError(f"{listing} lists more than {MAX_ENTRIES:,} images. Split it.")
         if weight is not None:
             weight_of[label] = weight
     if not label_of:

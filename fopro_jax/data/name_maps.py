@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fopro_jax.data.image_set import some
+from fopro_jax.data.paths import check_readable
 from fopro_jax.data.tables import read_lines, read_table
 from fopro_jax.errors import FoproError
 
@@ -68,6 +69,7 @@ def _from_lines(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def _from_json(path: Path) -> Iterator[tuple[str, str]]:
+    check_readable(path)
     try:
         entries = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

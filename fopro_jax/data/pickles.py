@@ -22,6 +22,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from fopro_jax.data.paths import check_readable
 from fopro_jax.errors import FoproError
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -53,22 +54,6 @@ def load_pickle(path: str | Path) -> Any:
     """A pickle of plain containers, numbers, strings and numeric arrays, such as a .plk file."""
     with _reading(Path(path), "a pickle") as data:
         return _Unpickler(data).load()
-
-
-def check_readable(path: Path) -> None:
-    """Refuses a file that is missing, empty, or only a Git LFS pointer to the real one."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(64)
-    except OSError as error:
-        raise FoproError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if not head:
-        raise FoproError(f"{path} is empty. Download or save it again.")
-    if head.startswith(b"version https://git-lfs"):
-        raise FoproError(
-            f"{path} is a Git LFS pointer, not the file itself. "
-            "Run `git lfs pull` in its repository, or download the file."
-        )
 
 
 class _Refused(Exception):

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fopro_jax.data.folders import existing_path, find_images, open_folder
+from fopro_jax.data.folders import find_images, open_folder
 from fopro_jax.data.image_set import ImageSet, group_by_key, some
 from fopro_jax.data.images import has_image_header
 from fopro_jax.data.lists import open_list
+from fopro_jax.data.paths import existing_path
 from fopro_jax.errors import FoproError
 
 __all__ = ["find_images", "open_images"]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fopro_jax.data.pickles import check_readable
+from fopro_jax.data.paths import check_readable
 from fopro_jax.errors import FoproError
 
 _MAX_ENTRY_BYTES = 2**20

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fopro_jax.data.pickles import check_readable
+from fopro_jax.data.paths import check_readable
 from fopro_jax.encoders import torch_import
 from fopro_jax.encoders.base import Encoder, Variables
 from fopro_jax.encoders.bcnn import BilinearCNN

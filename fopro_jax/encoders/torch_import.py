@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
+from fopro_jax.data.image_set import some
 from fopro_jax.encoders.base import Encoder, Variables, block_name
 from fopro_jax.errors import FoproError
 
@@ -59,7 +60,7 @@ def find_prefix(keys: Collection[str], wanted: Collection[str], source: str) -> 
     best = [prefix for prefix in best if not _MOMENTUM_COPY.search(prefix)] or best
     if len(best) > 1 and most == len(wanted):
         raise FoproError(
-            f"{source} holds several encoders, under {_some(best)}. "
+            f"{source} holds several encoders, under {some(best, 3)}. "
             "Save the one you want in a file of its own."
         )
     return best[0]
@@ -73,7 +74,7 @@ def fill_slots(
     if missing := [prefix + key for key in slots if prefix + key not in state]:
         raise FoproError(
             f"{source} lacks {len(missing)} of the {len(slots)} arrays of {name}: "
-            f"{_some(missing)}. {advice}"
+            f"{some(missing, 3)}. {advice}"
         )
     flat = {}
     for key, slot in slots.items():
@@ -94,9 +95,5 @@ def fill_slots(
     trunk = tuple({f"{prefix}{key.partition('.')[0]}." for key in slots})
     inside = [key for key in state if key.startswith(trunk) and not key.endswith(_UNUSED_LEAVES)]
     if surplus := [key for key in inside if key.removeprefix(prefix) not in slots]:
-        raise FoproError(f"{source} has layers that {name} does not: {_some(surplus)}. {advice}")
+        raise FoproError(f"{source} has layers that {name} does not: {some(surplus, 3)}. {advice}")
     return jax.device_put({"batch_stats": {}} | traverse_util.unflatten_dict(flat))
-
-
-def _some(keys: list[str]) -> str:
-    return ", ".join(map(repr, keys[:3])) + (", ..." if len(keys) > 3 else "")

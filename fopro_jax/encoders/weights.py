@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from fopro_jax.data import pickles
+from fopro_jax.data.paths import check_readable
 from fopro_jax.errors import FoproError
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def read_state_dict(path: Path) -> dict[str, np.ndarray]:
     """Every array in a safetensors or PyTorch file. Nested keys are joined with dots."""
     if path.suffix.lower() != ".safetensors":
         return _flatten(pickles.load_torch(path))
-    pickles.check_readable(path)
+    check_readable(path)
     try:
         return safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:

@@ -27,24 +27,9 @@ _CHOICES = {
 }
 # Every other number may also be zero.
 _POSITIVE = (
-    *(
-        "shots",
-        "queries",
-        "episodes",
-        "posterior.ridge",
-        "posterior.power",
-        "posterior.shrinkage",
-        "head.scale",
-    ),
-    *(
-        "scaling.power",
-        "scaling.shrinkage",
-        "afr.related",
-        "afr.reduction",
-        "afr.temperature",
-        "afr.lite_stride",
-    ),
-    *("lrdc.power", "lrdc.neighbours"),
+    *("shots", "queries", "episodes", "head.scale", "scaling.power", "scaling.shrinkage"),
+    *("posterior.ridge", "posterior.power", "posterior.shrinkage", "lrdc.power", "lrdc.neighbours"),
+    *("afr.related", "afr.reduction", "afr.temperature", "afr.lite_stride"),
 )
 
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fopro_jax.data.vectors import unit_rows
+from fopro_jax.data.vectors import fold_channels, unit_rows
 from fopro_jax.fewshot import posterior
 
 Rows = Any
@@ -39,13 +39,8 @@ class Atlas(NamedTuple):
 
 
 def compress(features: Rows) -> Rows:
-    """[B, D] -> [B, d], of unit length. Wide features are folded with fixed random signs."""
-    count, width = features.shape
-    if width > MAX_WIDTH:
-        signs = np.random.RandomState(0).choice([-1, 1], width).astype(np.float32)
-        padded = jnp.pad(features * signs, ((0, 0), (0, -width % MAX_WIDTH)))
-        features = padded.reshape(count, -1, MAX_WIDTH).sum(axis=1)
-    return unit_rows(features)
+    """[B, D] -> [B, d], of unit length."""
+    return unit_rows(fold_channels(features, MAX_WIDTH))
 
 
 def locate(atlas: Atlas, features: Rows) -> Rows:

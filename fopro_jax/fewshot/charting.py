@@ -6,6 +6,7 @@ The constants were chosen on trusted photos that no run had trained on.
 import numpy as np
 import scipy.linalg
 
+from fopro_jax.data.covariance import mean_variance, whitening_matrix
 from fopro_jax.data.vectors import unit_rows
 from fopro_jax.fewshot.atlas import Atlas, compress, familiarity, locate
 
@@ -30,7 +31,6 @@ def chart(
     web_means /= np.maximum(web_counts, 1)
     residuals = features[~trusted] - web_means[labels[~trusted]]
     within = residuals.T @ residuals / max(len(residuals), 1)
-    within[np.diag_indices_from(within)] += (_RIDGE * np.trace(within) + 1e-4) / len(within)
 
     def draw(used: np.ndarray) -> Atlas:
         shots, shot_labels = features[used & trusted], labels[used & trusted]
@@ -125,7 +125,7 @@ def _whitening(within: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     offset = gaps.sum(axis=0, keepdims=True) / count
     scatter = (gaps - offset).T @ (gaps - offset) / count
     covariance = within + _OFFSET_WEIGHT * offset.T @ offset + _SCATTER_WEIGHT * scatter
-    return scipy.linalg.lapack.strtri(scipy.linalg.cholesky(covariance))[0]
+    return whitening_matrix(covariance.astype(np.float32), _RIDGE * mean_variance(within))
 
 
 def _class_sums(features: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:

@@ -82,6 +82,11 @@ def count_verdicts(verdicts: list[Verdict]) -> dict[str, int]:
     return {verdict: counts[verdict] for verdict in VERDICTS}
 
 
+def emptied_classes(verdicts: list[Verdict]) -> list[str]:
+    kept = {row.given_label for row in verdicts if row.verdict == "keep"}
+    return sorted({row.given_label for row in verdicts} - kept)
+
+
 def write_labels(stream: TextIO, verdicts: list[Verdict]) -> None:
     write_csv(stream, Verdict._fields, sorted(verdicts, key=lambda row: (row.score, row.path)))
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from fopro_jax.data.image_set import ImageSet, some
 from fopro_jax.data.images import FORMATS, UnreadableImage
-from fopro_jax.data.outputs import check_unused
+from fopro_jax.data.paths import check_unused
 from fopro_jax.data.tables import read_table, write_csv
 from fopro_jax.errors import FoproError
 from fopro_jax.training.run_folder import read_json, replacing

@@ -69,7 +69,7 @@ class Devices:
         mesh = self._mesh.local_mesh if self._pmap else self._mesh
         sharding = NamedSharding(mesh, _SAME)
         return jax.tree.map(
-            lambda leaf: jax.make_array_from_process_local_data(sharding, leaf), on_host(tree)
+            lambda leaf: jax.make_array_from_process_local_data(sharding, on_host(leaf)), tree
         )
 
     def split(self, batch: Batch) -> Batch:

@@ -1,12 +1,11 @@
 """Runs an encoder's frozen blocks over fixed views of many images, once for each image."""
 
-import collections
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import grain
@@ -23,6 +22,7 @@ from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.views import fixed_decode_side, fixed_view
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
+from fopro_jax.training.batching import Item, fill_gaps
 from fopro_jax.training.feature_cache import FeatureCache
 from fopro_jax.training.progress import progress_bar
 
@@ -32,20 +32,6 @@ Encode = Callable[[Variables, jax.Array], jax.Array]
 
 # A CPU is fastest when a call's activations fit its cache; an accelerator wants far more.
 _PIXELS_PER_CALL = {"cpu": 2 * 224**2, "gpu": 128 * 224**2, "tpu": 128 * 224**2}
-_MAX_WAITING = 1024
-
-
-@dataclasses.dataclass
-class _Item:
-    """One image on its way through. `outputs` has a gap for each view in `pixels`."""
-
-    outputs: list[Any]
-    pixels: dict[int, np.ndarray]
-    keys: list[bytes] | None = None
-    problem: UnreadableImage | None = None
-
-    def is_done(self) -> bool:
-        return all(output is not None for output in self.outputs)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,20 +89,25 @@ class Embedder:
             .map(lambda index: self._load(read, index, views, cache))
             .to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=2 * self._call_size))
         )
-        try:
-            with progress_bar(description, count, "image") as bar:
-                size = min(self._call_size, max(count, 1) * len(views))
-                for item in self._fill(iter(items), size, cache):
-                    bar.update()
-                    yield item.problem or np.stack(item.outputs)
-        finally:
+        size = min(self._call_size, max(count, 1) * len(views))
+        # Calls side by side fill a CPU's cores better than one call spread over them does. On an
+        # accelerator, the second call's transfers overlap the first one's work.
+        calls = usable_cores(16) if jax.default_backend() == "cpu" else 2
+        encode = functools.partial(_call, self._compiled, size)
+        keep = cache.put if cache else lambda key, value: None
+        with contextlib.ExitStack() as stack:
             if cache:
-                cache.flush()
+                stack.callback(cache.close)
+            bar = stack.enter_context(progress_bar(description, count, "image"))
+            loaded = stack.enter_context(contextlib.closing(iter(items)))
+            for item in fill_gaps(loaded, encode, keep, size=size, threads=calls):
+                bar.update()
+                yield item.problem or np.stack(item.outputs)
 
     def _load(
         self, read: Reader, index: int, views: Sequence[str], cache: FeatureCache | None
-    ) -> _Item:
-        item = _Item([None] * len(views), {})
+    ) -> Item:
+        item = Item([None] * len(views), {})
         try:
             source = read(index)
             if cache and isinstance(source, bytes):
@@ -133,46 +124,11 @@ class Embedder:
                 side = fixed_decode_side(self.image_size, self.crop_fraction)
                 source = decode_image(source, side)
         except UnreadableImage as problem:
-            return _Item([], {}, problem=problem)
+            return Item([], {}, problem=problem)
         for place, view in enumerate(views):
             if item.outputs[place] is None:
                 item.pixels[place] = fixed_view(source, view, self.image_size, self.crop_fraction)
         return item
-
-    def _fill(
-        self, items: Iterator[_Item], size: int, cache: FeatureCache | None
-    ) -> Iterator[_Item]:
-        """Yields the items in order, once their gaps are filled by calls on `size` views."""
-        waiting: collections.deque[_Item] = collections.deque()
-        gaps: list[tuple[_Item, int]] = []
-        running: collections.deque[tuple[list[tuple[_Item, int]], Future]] = collections.deque()
-        # Calls side by side fill a CPU's cores better than one call spread over them does. On an
-        # accelerator, the second call's transfers overlap the first one's work.
-        calls = usable_cores(16) if jax.default_backend() == "cpu" else 2
-        pool = ThreadPoolExecutor(calls)
-
-        def advance(drain: bool) -> Iterator[_Item]:
-            while len(gaps) >= size or (drain and gaps):
-                called, gaps[:] = gaps[:size], gaps[size:]
-                images = _padded([item.pixels.pop(place) for item, place in called], size)
-                running.append((called, pool.submit(self._compiled, images)))
-            while len(running) > (0 if drain else 2 * calls):
-                called, outputs = running.popleft()
-                for (item, place), output in zip(called, outputs.result(), strict=False):
-                    item.outputs[place] = output
-                    if cache and item.keys:
-                        cache.put(item.keys[place], output.tobytes())
-            while waiting and waiting[0].is_done():
-                yield waiting.popleft()
-
-        try:
-            for item in items:
-                waiting.append(item)
-                gaps.extend((item, place) for place in item.pixels)
-                yield from advance(drain=len(waiting) > _MAX_WAITING + (2 * calls + 1) * size)
-            yield from advance(drain=True)
-        finally:
-            pool.shutdown(cancel_futures=True)
 
     @property
     def _call_size(self) -> int:
@@ -180,10 +136,9 @@ class Embedder:
         return min(max(per_device, 1), 256) * jax.local_device_count()
 
     @functools.cached_property
-    def _compiled(self) -> Callable[[np.ndarray], np.ndarray]:
+    def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
         encode, whole = _on_local_devices(self._encode)
-        variables = jax.device_put(self._own_variables, whole)
-        return lambda images: np.asarray(encode(variables, images))
+        return functools.partial(encode, jax.device_put(self._own_variables, whole))
 
     @property
     def _own_variables(self) -> Variables:
@@ -194,10 +149,13 @@ class Embedder:
         return _encoding(self.encoder, self.stop, rounded=self.fingerprint is not None)
 
 
-def _padded(views: list[np.ndarray], size: int) -> np.ndarray:
-    """A batch of at least `size` that the devices can share evenly."""
+def _call(
+    compiled: Callable[[np.ndarray], jax.Array], size: int, views: list[np.ndarray]
+) -> np.ndarray:
+    """Pads the views to one shape, which the devices can share evenly."""
     devices = jax.local_device_count()
-    return np.stack(views + [views[0]] * (-(-size // devices) * devices - len(views)))
+    padding = [views[0]] * (-(-size // devices) * devices - len(views))
+    return np.asarray(compiled(np.stack(views + padding)))[: len(views)]
 
 
 # Both are cached, so that a run's embedder and its finished model's trace and compile only once.

@@ -12,7 +12,7 @@ import jax
 from ml_collections import ConfigDict
 
 from fopro_jax.config import load_config
-from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.image_set import ImageSet, some
 from fopro_jax.review import gallery
 from fopro_jax.review import verdicts as review
 from fopro_jax.review.copies import Copies
@@ -27,7 +27,8 @@ from fopro_jax.training.sampling import chart_sample, draw_sample
 from fopro_jax.training.screening import Corrected, gather_corrections, hold_out_copies
 from fopro_jax.training.sets import Sets, Source, check_outside, open_sets
 from fopro_jax.training.settings import check_config, shot_count
-from fopro_jax.training.setup import set_up
+from fopro_jax.training.setup import create_backbone, set_up
+from fopro_jax.webly.methods import METHODS
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ def train(
         with hosts.together():
             sets = open_sets(web, real, tests, shot_count(config, shots), config.shot_seed)
             corrected = gather_corrections(run, corrections, sets)
+            METHODS[config.method].check_size(create_backbone(config), corrected.roster)
             if is_writer:
                 facts = {"inputs": sets.describe(), "corrections": corrected.digest}
                 claimed.enter_context(run_folder.claim(run, config.to_dict() | facts, overwrite))
@@ -100,6 +102,8 @@ def _train(
         logger.warning("There is too little evidence to doubt any label, so all are kept unjudged.")
     verdicts = review.give_verdicts(sets.web, judgement)
     verdicts = review.amend(verdicts, names, corrected.labels, copies)
+    if emptied := review.emptied_classes(verdicts):
+        logger.warning("No web image of %s was kept. Look at those folders.", some(emptied))
     model = setup.model(state, names)
     sample = draw_sample(setup, state, model, verdicts, sets.shots)
     evaluations = {name: evaluate(model, images) for name, images in sets.tests.items()}

@@ -89,7 +89,9 @@ def hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies]:
         if record:
             sketches[row] = np.frombuffer(record, duplicates.SKETCH)[0]
     test_paths = [path for images in sets.tests.values() for path in images.paths]
-    copies = sort_copies(duplicates.group_copies(sketches), roster, test_paths, sets.web)
+    readable = sketches["size"][: len(roster)].all(axis=1)
+    usable = dataclasses.replace(roster, included=roster.included & readable)
+    copies = sort_copies(duplicates.group_copies(sketches), usable, test_paths, sets.web)
     included = roster.included.copy()
     included[list(copies.held_out)] = False
     return dataclasses.replace(roster, included=included), copies

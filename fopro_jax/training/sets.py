@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,7 +92,8 @@ def open_sets(
 def check_outside(workdir: Path, *sources: Source | None) -> None:
     """Refuses a run folder among the user's images, where it would become a class."""
     for source in sources:
-        if isinstance(source, str | Path) and workdir.resolve().is_relative_to(
-            Path(source).resolve()
+        spec = source.spec if isinstance(source, Located) else source
+        if isinstance(spec, str | Path) and workdir.resolve().is_relative_to(
+            os.path.realpath(os.path.expanduser(spec))  # noqa: PTH111 (Path's raises on "~photos")
         ):
-            raise FoproError(f"--workdir {workdir} is inside {source}. Choose a folder elsewhere.")
+            raise FoproError(f"--workdir {workdir} is inside {spec}. Choose a folder elsewhere.")

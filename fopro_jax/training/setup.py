@@ -1,6 +1,7 @@
 """Builds a run's parts from its config: the encoder's two halves, the inputs and the feed."""
 
 import dataclasses
+import functools
 import hashlib
 import math
 
@@ -11,7 +12,7 @@ from ml_collections import ConfigDict
 
 from fopro_jax.data.image_set import ImageSet, some
 from fopro_jax.data.roster import Roster
-from fopro_jax.encoders.base import Variables, select_blocks
+from fopro_jax.encoders.base import Encoder, Variables, select_blocks
 from fopro_jax.encoders.registry import create_encoder, load_variables, weights_fingerprint
 from fopro_jax.errors import FoproError
 from fopro_jax.training import hosts
@@ -67,18 +68,22 @@ def create_backbone(config: ConfigDict) -> Backbone:
     encoder = create_encoder(
         settings.name, dtype=compute_dtype(config.precision), remat=settings.remat
     )
-    image = jax.ShapeDtypeStruct((1, config.image_size, config.image_size, 3), jnp.float32)
-    features, _ = jax.eval_shape(encoder.init_with_output, jax.random.key(0), image)
     return Backbone(
         encoder=encoder,
         start=encoder.num_blocks - math.ceil(settings.trained_share * encoder.num_blocks - 1e-6),
-        width=features.shape[-1],
+        width=_feature_width(encoder, config.image_size),
         batch_size=config.batch_size,
         group_size=settings.group_size,
         weak_ops=config.views.weak.ops,
         strong_ops=config.views.strong.ops,
         feature_dropout=config.views.feature_dropout,
     )
+
+
+@functools.cache
+def _feature_width(encoder: Encoder, image_size: int) -> int:
+    image = jax.ShapeDtypeStruct((1, image_size, image_size, 3), jnp.float32)
+    return jax.eval_shape(encoder.init_with_output, jax.random.key(0), image)[0].shape[-1]
 
 
 def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> Setup:

@@ -9,10 +9,12 @@ import numpy as np
 import optax
 from jax import Array
 
+from fopro_jax.data.roster import Roster
 from fopro_jax.data.vectors import unit
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
 from fopro_jax.webly import calibration, heads, losses, whitening
+from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.collective import AXIS, descend, mean_share
 from fopro_jax.webly.correction import OUTLIER, at_label
 from fopro_jax.webly.evidence import Evidence, about_the_shots, about_the_web
@@ -50,7 +52,6 @@ class CalibratedFoPro(FoProStep):
 
     def stages(self) -> list[Stage]:
         """Stage 2 is solved in closed form, and stage 1 is only for an encoder that trains."""
-        self._check_size()
         settings, learns = self.config.calibrated, self.backbone.trains
         first, last = self.stage_steps[0] * learns, max(self.stage_steps[3], 1)
         relation_rate = optax.cosine_decay_schedule(0.1, settings.relation_steps)
@@ -226,8 +227,9 @@ class CalibratedFoPro(FoProStep):
         relabel = (best < self.roster.classes) & (others.max(axis=1) > own)
         return jnp.select([own > self.config.fopro.gamma, relabel], [labels, best], OUTLIER)
 
-    def _check_size(self) -> None:
-        rows, classes, width = len(self.roster), self.roster.classes, self.backbone.width
+    @classmethod
+    def check_size(cls, backbone: Backbone, roster: Roster) -> None:
+        rows, classes, width = len(roster), roster.classes, backbone.width
         if width > MAX_WIDTH or classes > MAX_CLASSES or rows * classes > MAX_PAIRS:
             raise FoproError(
                 f"The default recipe takes up to {MAX_WIDTH:,} features, {MAX_CLASSES:,} classes "

@@ -95,6 +95,10 @@ class Method:
         self.stage_steps = [round(epochs * self.epoch_steps) for epochs in config.epochs]
         self.total_steps = sum(self.stage_steps)
 
+    @classmethod
+    def check_size(cls, backbone: Backbone, roster: Roster) -> None:
+        """Refuses a run that is too large for the method, before any image is read."""
+
     def stages(self) -> list[Stage]:
         raise NotImplementedError
 

@@ -7,14 +7,12 @@ Shapes: N images, C classes, D feature channels. Features have unit length.
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
-import threadpoolctl
 
+from fopro_jax.data.covariance import mean_variance, whitening_matrix
 from fopro_jax.data.vectors import unit_rows
 
 FOLDS = 5
 _TINY = 1e-6
-_THREADS = threadpoolctl.ThreadpoolController()
 
 
 class Moments(NamedTuple):
@@ -46,20 +44,6 @@ class Moments(NamedTuple):
 
 def add_moments(parts: list[Moments]) -> Moments:
     return Moments(*(np.sum(fields, axis=0) for fields in zip(*parts, strict=True)))
-
-
-def whitening_matrix(covariance: np.ndarray, ridge: float) -> np.ndarray:
-    """W [D, D] with W W^T = (covariance + ridge I)^-1."""
-    # Unit features round at 1e-7, so the floor keeps even identical images positive definite.
-    damped = covariance + max(ridge, _TINY) * np.eye(len(covariance), dtype=np.float32)
-    # LAPACK's threads wait by spinning, which on a busy machine takes 50 times as long as one.
-    with _THREADS.limit(limits=1, user_api="blas"):
-        factor = scipy.linalg.cholesky(damped, check_finite=False)
-        return scipy.linalg.lapack.get_lapack_funcs("trtri", (factor,))(factor)[0]
-
-
-def mean_variance(covariance: np.ndarray) -> float:
-    return float(np.trace(covariance)) / len(covariance)
 
 
 def stratified_folds(labels: np.ndarray, seed: int) -> np.ndarray:

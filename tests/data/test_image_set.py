@@ -34,13 +34,9 @@ def test_classes_match_by_name_and_carry_their_weights(pets):
     assert matched.class_weights.tolist() == [3, 1, 2]
 
 
-def test_an_extra_class_is_named_or_dropped(pets, caplog):
+def test_an_extra_class_is_named(pets):
     with pytest.raises(FoproError, match=r"'cat'.*closest.*'cats'"):
         pets.with_classes(["cats", "hot_dog"])
-    assert pets.with_classes(["hot_dog"], drop_extra=True).paths == pets.paths[8:]
-    assert "'cat'" in caplog.text
-    with pytest.raises(FoproError, match="not among"):
-        pets.with_classes(["bird"], drop_extra=True)
 
 
 def test_ambiguous_names_are_both_given_unless_one_is_exact(pets):

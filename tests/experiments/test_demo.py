@@ -3,6 +3,8 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+
 from fopro_jax.config import load_config
 from fopro_jax.data.sources import open_images
 from fopro_jax.experiments.truth import score_cleaning
@@ -35,8 +37,8 @@ def test_the_default_recipe_on_real_photos_with_a_bad_query(shared, download, tm
     root = shared("office31")
     names = ("bike", "keyboard", "mug", "stapler")
     web, real, test = (
-        open_images(root / split).with_classes(names, drop_extra=True)
-        for split in ("web", "real", "test")
+        images.take(np.isin(images.class_names, names)[images.labels]).with_classes(names)
+        for images in (open_images(root / split) for split in ("web", "real", "test"))
     )
     config = load_config("default", {"image_size": 112, "calibrated.relation_steps": 200})
     metrics = train(web, real, test, shots=4, workdir=tmp_path / "run", config=config)

@@ -163,8 +163,10 @@ def test_a_mistake_gets_one_line_and_no_run_folder(colours, tmp_path, capsys, mo
     assert not (tmp_path / "run").exists()
 
 
-def test_a_run_never_writes_among_the_images(colours, capsys):
-    assert "is inside" in refusal(colours.command(colours.root / "web/run"), capsys)
+@pytest.mark.parametrize("more", [[], ["--web=~/web"], ["--web-root=."]])
+def test_a_run_never_writes_among_the_images(colours, capsys, monkeypatch, more):
+    monkeypatch.setenv("HOME", str(colours.root))
+    assert "is inside" in refusal(colours.command(colours.root / "web/run", *more), capsys)
 
 
 def test_nan_stops_the_run_before_any_checkpoint(colours, tmp_path, capsys):

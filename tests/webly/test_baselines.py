@@ -12,6 +12,7 @@ import pytest
 
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import Roster
+from fopro_jax.data.vectors import fold_channels
 from fopro_jax.encoders.base import Block, Encoder, select_blocks
 from fopro_jax.encoders.layers import conv_bn, pooled
 from fopro_jax.errors import FoproError
@@ -22,7 +23,7 @@ from fopro_jax.training.inputs import CachedInputs
 from fopro_jax.training.loop import fit, start_optimizer
 from fopro_jax.training.settings import check_config
 from fopro_jax.webly.backbone import Backbone
-from fopro_jax.webly.baselines import cleannet, curriculumnet, features, mentornet, scc
+from fopro_jax.webly.baselines import cleannet, curriculumnet, mentornet, scc
 from fopro_jax.webly.collective import AXIS
 from fopro_jax.webly.methods import METHODS
 from fopro_jax.webly.state import Batch
@@ -261,10 +262,10 @@ def test_cleannet_weights_images_by_their_match_with_the_class(trained):
     assert loss == pytest.approx(((0.3 + 0.4) + 0.1 * 0.6 + 0.1 * 3) / 2)
 
 
-def test_a_sketch_keeps_the_lengths_of_wide_features():
+def test_folding_keeps_the_lengths_of_wide_features():
     wide = np.random.default_rng(1).random((3, 20_000), np.float32)
-    narrow = jax.jit(features.sketch)(wide)
-    assert narrow.shape == (3, features.MAX_WIDTH)
+    narrow = fold_channels(wide, 2048)
+    assert narrow.shape == (3, 2048)
     np.testing.assert_allclose(*(np.linalg.norm(x, axis=1) for x in (wide, narrow)), rtol=0.06)
 
 

@@ -139,7 +139,7 @@ def test_a_run_too_large_for_the_recipe_is_sent_to_the_papers():
     backbone = Backbone(encoder=OneLayer(), start=1, width=2**18, batch_size=128, group_size=32)
     roster = Roster.create(np.arange(2), np.arange(2), 2)
     with pytest.raises(FoproError, match=r"262,144 features.*fopro_paper"):
-        CalibratedFoPro(load_config(), backbone, roster).stages()
+        CalibratedFoPro.check_size(backbone, roster)
 
 
 def test_held_out_similarities_match_a_fresh_fit_without_the_fold():

@@ -1,25 +1,13 @@
 """Every image's features on the host, for the baselines that study them between two stages."""
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fopro_jax.data.vectors import fold_channels
 from fopro_jax.webly.method import Method, Survey
 from fopro_jax.webly.state import Batch, TrainState
 
-MAX_WIDTH = 2048
-
-
-def sketch(features: Array) -> Array:
-    """[B, D] -> [B, at most MAX_WIDTH], with distances kept on average.
-
-    Channels are summed under random signs. Web-Bird's B-CNN features would fill 19 GB.
-    """
-    batch, width = features.shape
-    if width <= MAX_WIDTH:
-        return features
-    signed = features * np.random.default_rng(0).choice([-1.0, 1.0], width)
-    return jnp.pad(signed, ((0, 0), (0, -width % MAX_WIDTH))).reshape(batch, -1, MAX_WIDTH).sum(1)
+MAX_WIDTH = 2048  # Web-Bird's B-CNN features would fill 19 GB.
 
 
 def survey_features(
@@ -28,7 +16,7 @@ def survey_features(
     """The features of the whole roster, [N, D], and each class's rows that may train."""
 
     def measure(state: TrainState, batch: Batch) -> Array:
-        return sketch(method.features(state, batch))
+        return fold_channels(method.features(state, batch), MAX_WIDTH)
 
     features, readable = survey(measure, state)
     roster = method.roster
