@@ -2,8 +2,8 @@
 
 python -m benchmarks.afr_speed [--compile] [--json]
 
-`measure` is the entry point for other benchmarks. Every step of an episode costs the same, so a
-CPU times a few short episodes and scales them to 600 of 1000 steps. A GPU runs ours in full.
+`measure` is the entry point for other benchmarks. Every episode costs the same, so a few are timed
+and scaled to 600; batched PyTorch runs a tenth of their steps. A GPU runs ours in full.
 """
 
 import argparse
@@ -85,15 +85,15 @@ def contenders(d, with_compile):
     if torch.cuda.is_available() == on_cpu:
         raise SystemExit("JAX and PyTorch see different devices, so they cannot be compared.")
     cores = torch.get_num_threads()
-    many, steps = (max(cores, 2), STEPS // 10) if on_cpu else (EPISODES, STEPS)
+    many = max(cores, 2) if on_cpu else EPISODES
     chosen = {
-        "afr": ours("afr", d, 2 * many if on_cpu else many, steps),
+        "afr": ours("afr", d, many, STEPS),
         "afr_lite": ours("afr_lite", d, 15 * many if on_cpu else many, STEPS),
-        "PyTorch loop": pytorch(d, 2, steps),
+        "PyTorch loop": pytorch(d, 1, STEPS),
         "PyTorch batched": pytorch(d, many, STEPS // 10, batched=True),
     }
     if with_compile:
-        chosen["PyTorch loop, compiled"] = pytorch(d, 2, steps, compiled=True)
+        chosen["PyTorch loop, compiled"] = pytorch(d, 1, STEPS, compiled=True)
         chosen["PyTorch batched, compiled"] = pytorch(
             d, many, STEPS // 10, batched=True, compiled=True
         )

@@ -10,6 +10,9 @@ _MOST_UNROLLED_ROWS = 10
 
 
 def _product(x: jax.Array, weights: jax.Array, transpose: bool) -> jax.Array:
+    if jax.default_backend() == "cpu" and len(x) <= _MOST_UNROLLED_ROWS:
+        # A matrix-vector product reads the weights in order, where a matrix product repacks them.
+        return jnp.stack([weights @ row if transpose else row @ weights for row in x])
     return jnp.einsum("ri,oi->ro" if transpose else "ri,io->ro", x, weights)
 
 
