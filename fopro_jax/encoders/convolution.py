@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fopro_jax.encoders import winograd
+
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Convolves x [B, H, W, I] with kernel [K, K, I, O], padding each side with K // 2 zeros."""
@@ -24,6 +26,9 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
         return _convolve_tap_by_tap(x, kernel, stride)
     if output_side <= 4:
         return _convolve_patches(x, kernel, stride)
+    # Winograd's transforms pay from a few dozen channels on, and need float32's precision.
+    if (size, stride) == (3, 1) and x.shape[-1] >= 32 and x.dtype == jnp.float32:
+        return winograd.convolve(x, kernel, 4 if output_side >= 16 else 2)
     return _convolve_large(x, kernel, stride)
 
 
@@ -81,7 +86,7 @@ def _convolve_patches(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _convolve_large(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """XLA's convolution, with the kernel's gradient as one matrix product where that pays."""
+    """XLA's convolution, with the kernel's gradient as one matrix product."""
     return _xla_convolve(x, kernel, stride)
 
 
@@ -95,28 +100,12 @@ def _convolve_large_backward(
     stride: int, saved: tuple[jax.Array, jax.Array], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     x, kernel = saved
-    dx, dkernel = jax.vjp(partial(_xla_convolve, stride=stride), x, kernel)[1](dy)
-    if stride == 1:
-        dkernel = _kernel_gradient_from_shifts(x, dy, len(kernel))
-    else:
-        dkernel = _kernel_gradient_from_patches(x, dy, len(kernel), stride)
-    return dx, dkernel
-
-
-def _kernel_gradient_from_shifts(x: jax.Array, dy: jax.Array, size: int) -> jax.Array:
-    """At stride 1: rows shift in x and columns in dy, which takes 2K copies instead of K * K."""
-    batch, height, width, inputs = x.shape
-    x = jnp.pad(x, ((0, 0), (size // 2,) * 2, (0, 0), (0, 0)))
-    dy = jnp.pad(dy, ((0, 0), (0, 0), (size // 2,) * 2, (0, 0)))
-    x = jnp.concatenate([x[:, i : i + height] for i in range(size)], axis=-1)
-    dy = jnp.concatenate([dy[:, :, j : j + width] for j in reversed(range(size))], axis=-1)
-    pixels = batch * height * width
-    products = x.reshape(pixels, -1).T @ dy.reshape(pixels, -1)
-    return products.reshape(size, inputs, size, -1).swapaxes(1, 2)
+    (dx,) = jax.vjp(lambda x: _xla_convolve(x, kernel, stride), x)[1](dy)
+    return dx, _kernel_gradient_from_patches(x, dy, len(kernel), stride)
 
 
 def _kernel_gradient_from_patches(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:
-    """At larger strides: a gather copies whole rows of each patch."""
+    """A gather copies whole rows of each patch."""
     _, rows, columns, outputs = dy.shape
     shape = (size, size, x.shape[-1])
     tops, lefts = stride * np.indices((rows, columns), np.int32).reshape(2, -1)

@@ -1,0 +1,95 @@
+"""3x3 convolution at stride 1 by Winograd's minimal filtering (Lavin and Gray, 2016).
+
+An m x m tile of the output is A^T [(G g G^T) * (B^T d B)] A, for the kernel g and the n x n pixels
+d under it, where n = m + 2. That takes 2.25 times fewer products at m = 2, and 4 times at m = 4.
+"""
+
+from functools import partial, reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class _Transforms(NamedTuple):
+    data: np.ndarray  # B^T [n, n]
+    kernel: np.ndarray  # G [n, 3]
+    output: np.ndarray  # A^T [m, n]
+
+
+def _transforms(tile: int) -> _Transforms:
+    """Toom-Cook: polynomials are evaluated at n - 1 small points and at infinity."""
+    points = np.array([0, 1, -1, 2, -2][: tile + 1])
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    # Row i is the polynomial with a root at every finite point but the i-th.
+    roots = [np.delete(points, i) for i in range(len(points))] + [points]
+    data = np.array([np.pad(np.poly(r)[::-1], (0, len(points) - len(r))) for r in roots])
+    scales = np.sum(data * evaluation(tile + 2), axis=1, keepdims=True)
+    return _Transforms(data, evaluation(3) / scales, evaluation(tile).T)
+
+
+def _on_both_axes(transform: np.ndarray, tiles: jax.Array) -> jax.Array:
+    """T X T^T for a transform [p, q] and flattened tiles [q * q, ...], as one matrix product."""
+    mixed = np.kron(transform, transform).astype(np.float32) @ tiles.reshape(tiles.shape[0], -1)
+    return mixed.reshape(-1, *tiles.shape[1:])
+
+
+def _pad_to_tiles(x: jax.Array, tile: int, margin: int) -> jax.Array:
+    return jnp.pad(x, [(0, 0), *((margin, margin + -side % tile) for side in x.shape[1:3]), (0, 0)])
+
+
+@partial(jax.jit, static_argnums=1)
+def _transform_data(x: jax.Array, tile: int) -> jax.Array:
+    """B^T d B of every tile: [B, H, W, C] to [n * n, tiles, C]. B is sparse, so sums are faster."""
+
+    def along(x: jax.Array, axis: int) -> jax.Array:
+        last = x.shape[axis] - tile - 1
+        pixels = [jax.lax.slice_in_dim(x, i, i + last, tile, axis) for i in range(tile + 2)]
+        terms = (
+            [float(weight) * pixel for weight, pixel in zip(row, pixels, strict=True) if weight]
+            for row in _transforms(tile).data
+        )
+        return jnp.stack([reduce(jnp.add, row) for row in terms])
+
+    # Without the barrier, XLA would redo the first pass for each use in the second.
+    columns = jax.lax.optimization_barrier(along(_pad_to_tiles(x, tile, 1), -2))
+    return along(columns, -3).reshape((tile + 2) ** 2, -1, x.shape[-1])
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def convolve(x: jax.Array, kernel: jax.Array, tile: int) -> jax.Array:
+    """Convolves float32 x [B, H, W, I], padded by one, with kernel [3, 3, I, O]. `tile` is m."""
+    return _forward(x, kernel, tile)[0]
+
+
+def _forward(
+    x: jax.Array, kernel: jax.Array, tile: int
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    batch, height, width, _ = x.shape
+    rows, columns = -(-height // tile), -(-width // tile)
+    transforms, data = _transforms(tile), _transform_data(x, tile)
+    products = data @ _on_both_axes(transforms.kernel, kernel.reshape(9, *kernel.shape[2:]))
+    y = _on_both_axes(transforms.output, products).reshape(tile, tile, batch, rows, columns, -1)
+    y = y.transpose(2, 3, 0, 4, 1, 5).reshape(batch, rows * tile, columns * tile, -1)
+    return y[:, :height, :width], (data, kernel)
+
+
+def _backward(
+    tile: int, saved: tuple[jax.Array, jax.Array], dy: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The input's gradient is a convolution too, which spares XLA a scatter over the tiles."""
+    (data, kernel), transforms = saved, _transforms(tile)
+    padded = _pad_to_tiles(dy, tile, 0)
+    batch, height, width, outputs = padded.shape
+    tiles = padded.reshape(batch, height // tile, tile, width // tile, tile, outputs)
+    tiles = tiles.transpose(2, 4, 0, 1, 3, 5).reshape(tile * tile, -1, outputs)
+    products = jnp.einsum("pti,pto->pio", data, _on_both_axes(transforms.output.T, tiles))
+    dkernel = _on_both_axes(transforms.kernel.T, products).reshape(kernel.shape)
+    return convolve(dy, kernel[::-1, ::-1].swapaxes(2, 3), tile), dkernel
+
+
+convolve.defvjp(_forward, _backward)
