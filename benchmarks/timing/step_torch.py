@@ -1,7 +1,6 @@
-"""The PyTorch contender of the step rows, and the work and ceiling that both sides share."""
+"""The PyTorch contender of the step rows, and the count of the work that both sides do."""
 
 import itertools
-import time
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -43,14 +42,3 @@ def count_flops(config, classes, batch):
         losses, *_ = FoPro(config, classes)(*(torch.tensor(part) for part in batch))
         losses["loss"].backward()
     return counter.get_total_flops()
-
-
-def peak_flops():
-    """The best rate of a large matrix product: in bfloat16 on a GPU, else in float32."""
-    side, dtype = (16384, torch.bfloat16) if ON_GPU else (2048, torch.float32)
-    matrix, seconds = torch.randn(side, side, dtype=dtype, device=DEVICE), []
-    for _ in range(10):
-        start = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        seconds.append(time.perf_counter() - start)
-    return 2 * side**3 / min(seconds)

@@ -1,9 +1,12 @@
 """The rows for FoPro's stage-4 step: with every layer training, and the heads alone."""
 
 import math
+import timeit
 from functools import cache, partial
 
+import jax
 import numpy as np
+import torch
 
 from benchmarks.timing import step_jax, step_torch
 from benchmarks.timing.race import race, show
@@ -31,7 +34,22 @@ WORKLOADS = {
     "B-CNN at 448 px": ("web_bird", 200, 32, {}),
     "Heads alone": ("webvision1k", 1000, 256, {"encoder.trained_share": 0}),
 }
-_peak_flops = cache(step_torch.peak_flops)
+
+
+@cache
+def peak_flops():
+    """The best rate of a large matrix product in either library. A GPU uses bfloat16."""
+    side, dtype = (16384, "bfloat16") if step_torch.ON_GPU else (2048, "float32")
+    matrices = (
+        jax.random.normal(jax.random.key(0), (side, side), dtype),
+        torch.randn(side, side, dtype=getattr(torch, dtype), device=step_torch.DEVICE),
+    )
+    seconds = min(
+        timeit.timeit(lambda x=x: (x @ x)[0, 0].item(), number=1)
+        for x in matrices
+        for _ in range(20)
+    )
+    return 2 * side**3 / seconds
 
 
 def configure(preset, batch_size, changes):
@@ -64,7 +82,7 @@ def compare(workload, turns):
     losses = {name: timing.first_result for name, timing in timings.items()}
     if not all(math.isclose(x, ours.first_result, rel_tol=tolerance) for x in losses.values()):
         raise SystemExit(f"The first losses of {workload} disagree: {losses}")
-    flops, peak = step_torch.count_flops(config, classes, batches[0]), _peak_flops()
+    flops, peak = step_torch.count_flops(config, classes, batches[0]), peak_flops()
     show(
         f"{workload}: batch {batch_size}, {classes} classes, {flops / 1e9:,.1f} GFLOP a step. "
         f"The peak is {peak / 1e9:,.0f} GFLOP/s.",
