@@ -34,7 +34,7 @@ def _transforms(tile: int) -> _Transforms:
 
 def _on_both_axes(transform: np.ndarray, tiles: jax.Array) -> jax.Array:
     """T X T^T for a transform [p, q] and flattened tiles [q * q, ...], as one matrix product."""
-    mixed = np.kron(transform, transform).astype(np.float32) @ tiles.reshape(tiles.shape[0], -1)
+    mixed = jnp.asarray(np.kron(transform, transform), jnp.float32) @ tiles.reshape(len(tiles), -1)
     return mixed.reshape(-1, *tiles.shape[1:])
 
 
