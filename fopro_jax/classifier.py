@@ -20,6 +20,7 @@ from fopro_jax.errors import FoproError
 from fopro_jax.fewshot import atlas
 from fopro_jax.training.evaluation import evaluate
 from fopro_jax.training.model import Model, Output
+from fopro_jax.training.run_folder import check_path
 from fopro_jax.training.sets import Source, open_source
 
 logger = logging.getLogger(__name__)
@@ -127,7 +128,7 @@ class Classifier:
 
     def save(self, folder: str | Path) -> None:
         """Writes the model into a new folder, which `load` and the commands take as a run."""
-        check_unused(folder).mkdir(parents=True, exist_ok=True)
+        check_path(check_unused(folder)).mkdir(parents=True, exist_ok=True)
         self.model.save(Path(folder).expanduser())
 
     def export(self, file: str | Path) -> None:

@@ -60,11 +60,13 @@ def read_file(file: str | Path, offset: int = 0, length: int | None = None) -> b
         raise UnreadableImage("missing file") from error
     except OSError as error:
         raise UnreadableImage(f"cannot be read ({error.strerror})") from error
+    except UnicodeEncodeError as error:
+        raise UnreadableImage("its name needs a UTF-8 locale") from error
 
 
 def file_stamp(file: Path) -> str:
     try:
         status = file.stat()
-    except OSError:
+    except (OSError, UnicodeEncodeError):
         return "missing"
     return f"{status.st_size}:{status.st_mtime_ns}"

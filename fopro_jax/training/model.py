@@ -19,7 +19,7 @@ from fopro_jax.fewshot.atlas import Atlas, compress, extend_logits, strangeness
 from fopro_jax.training.checkpoints import load_tree, save_tree
 from fopro_jax.training.devices import compute_dtype
 from fopro_jax.training.embedding import Embedder, Reader
-from fopro_jax.training.run_folder import FORMAT_VERSION, check_format
+from fopro_jax.training.run_folder import FORMAT_VERSION, check_format, check_path
 from fopro_jax.webly import heads
 from fopro_jax.webly.state import Params
 
@@ -81,7 +81,7 @@ class Model:
 
     @classmethod
     def load(cls, run: Path) -> "Model":
-        path = (run / "model").resolve()
+        path = (check_path(run) / "model").resolve()
         if not path.is_dir():
             is_run = (run / "config.json").is_file()
             raise FoproError(

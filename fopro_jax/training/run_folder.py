@@ -31,6 +31,18 @@ def check_format(version: Any, run: Path) -> None:
         )
 
 
+def check_path(run: Path) -> Path:
+    """Orbax and TensorBoard take only paths that are Unicode text."""
+    try:
+        str(run.resolve()).encode()
+    except UnicodeEncodeError as error:
+        raise FoproError(
+            f"The path {str(run.resolve())!a} is not UTF-8, and a run's must be. "
+            "Rename the folder, or use a UTF-8 locale."
+        ) from error
+    return run
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
     """Opens a text file that takes the place of `path` only once it is whole."""
@@ -58,7 +70,7 @@ def claim(run: Path, record: Mapping[str, Any], overwrite: bool) -> Iterator[Non
 
     If only the record's `corrections` have changed, the run in the folder makes way for a new one.
     """
-    run.mkdir(parents=True, exist_ok=True)
+    check_path(run).mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(run / ".lock").acquire(timeout=0)
     except filelock.Timeout as error:

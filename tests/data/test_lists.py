@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.sources import open_images
 from fopro_jax.errors import FoproError
 
@@ -43,6 +44,14 @@ def test_each_form(listed, name, text, labels):
 
 def test_an_at_sign_in_a_file_name(listed):
     assert listed("b.png@2x.png 1\na.jpg 0\n").paths == ["b.png@2x.png", "a.jpg"]
+
+
+def test_a_name_that_the_locale_cannot_spell_is_unreadable(listed):
+    images = listed("a.jpg 0\nb.jpg 1\n")
+    name = "\ud800.jpg"  # To UTF-8 what an accent is to an ASCII locale.
+    assert images.store.stamp([name]) == "missing"
+    with pytest.raises(UnreadableImage, match="locale"):
+        images.store.read(name)
 
 
 def test_integer_labels(listed):

@@ -163,6 +163,16 @@ def test_a_mistake_gets_one_line_and_no_run_folder(colours, tmp_path, capsys, mo
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_a_run_whose_path_is_not_utf8_is_refused_and_not_called_damaged(colours, tmp_path, capsys):
+    run, photo = tmp_path / "caf\udce9", str(colours.root / "test/green/0.jpg")
+    trained = str(colours.unbroken("default"))
+    assert "not UTF-8" in refusal(colours.command(run), capsys)
+    assert "not UTF-8" in refusal(["add-class", trained, "new", photo, f"--output={run}"], capsys)
+    shutil.copytree(trained, run)
+    assert "not UTF-8" in refusal(["predict", str(run), photo], capsys)
+
+
 @pytest.mark.parametrize("more", [[], ["--web=~/web"], ["--web-root=."]])
 def test_a_run_never_writes_among_the_images(colours, capsys, monkeypatch, more):
     monkeypatch.setenv("HOME", str(colours.root))
