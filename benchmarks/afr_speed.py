@@ -24,6 +24,7 @@ import torch
 from benchmarks import afr_parity
 from benchmarks import afr_reference as reference
 from fopro_jax.config import load_config
+from fopro_jax.cpu import reuse_freed_memory
 from fopro_jax.fewshot.episodes import BaseClasses, sample_episodes
 from fopro_jax.fewshot.methods import METHODS
 from fopro_jax.fewshot.runner import compile_episodes
@@ -142,6 +143,7 @@ def main():
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
+    reuse_freed_memory()
     results = measure(args.d, args.repeats, args.compile)
     if args.json:
         print(json.dumps(results))

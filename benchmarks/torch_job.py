@@ -2,7 +2,7 @@
 
 python -m benchmarks.torch_job TASK MODEL IMAGE_SIZE SHOTS
 
-It prints its accuracy, and how long the encoder took, as JSON. It imports nothing of fopro_jax.
+It prints its accuracy, and how long the encoder took, as JSON. It does not import JAX.
 """
 
 import json
@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 from transformers import Dinov2Model
 
 from benchmarks import cleanlab_baseline as baseline
+from fopro_jax.cpu import reuse_freed_memory
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -64,4 +65,5 @@ def main(task, weights, size, shots):
 
 
 if __name__ == "__main__":
+    reuse_freed_memory()
     main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))

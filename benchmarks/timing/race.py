@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from fopro_jax.cpu import reuse_freed_memory
 from fopro_jax.experiments.markdown import markdown_table
 
 _TURN_SECONDS = 1.0
@@ -49,7 +50,10 @@ def race(builders, turns, *, count=None, build_together=False):
     """
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
-        pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in builders}
+        pools = {
+            name: stack.enter_context(ProcessPoolExecutor(1, spawn, reuse_freed_memory))
+            for name in builders
+        }
         firsts = {}
         for name, build in builders.items():
             firsts[name] = pools[name].submit(_start, build)

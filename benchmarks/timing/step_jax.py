@@ -8,7 +8,6 @@ import numpy as np
 from benchmarks.timing.loader_jax import create_feed
 from benchmarks.timing.race import Contender
 from fopro_jax.cache import cache_compilations
-from fopro_jax.cpu import reuse_freed_memory
 from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.registry import from_torch
 from fopro_jax.training.devices import Devices
@@ -68,7 +67,6 @@ def last_stage(config, classes):
 
 def contender(config, weights, batches):
     """`batches` are arrays that stay on the device, or a folder of images to read them from."""
-    reuse_freed_memory()
     cache_compilations()
     devices = Devices(devices=jax.devices()[:1])
     stage = last_stage(config, len(weights["prototypes"]))
