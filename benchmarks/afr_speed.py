@@ -9,9 +9,8 @@ and scaled to 600; batched PyTorch runs a tenth of their steps. A GPU runs ours 
 import argparse
 import json
 import os
-import statistics
-import time
 from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 # PyTorch needs its share of a GPU too.
@@ -23,8 +22,8 @@ import torch
 
 from benchmarks import afr_parity
 from benchmarks import afr_reference as reference
+from benchmarks.timing.race import Contender, race
 from fopro_jax.config import load_config
-from fopro_jax.cpu import reuse_freed_memory
 from fopro_jax.fewshot.episodes import BaseClasses, sample_episodes
 from fopro_jax.fewshot.methods import METHODS
 from fopro_jax.fewshot.runner import compile_episodes
@@ -33,7 +32,7 @@ EPISODES, STEPS = 600, 1000
 _CLASSES, _IMAGES = 64, 20
 
 
-class Contender(NamedTuple):
+class Work(NamedTuple):
     """`prepare` compiles, and returns a function that runs `episodes` episodes of `steps` steps."""
 
     episodes: int
@@ -55,7 +54,7 @@ def ours(method, d, episodes, steps):
         run = compile_episodes(METHODS[method], fitted, novel, labels, names, rows, config)
         return lambda: list(run())
 
-    return Contender(episodes, steps, prepare)
+    return Work(episodes, steps, prepare)
 
 
 def pytorch(d, episodes, steps, *, batched=False, compiled=False):
@@ -68,17 +67,16 @@ def pytorch(d, episodes, steps, *, batched=False, compiled=False):
         shapes = (5, 1, d), (5, 3, d), (75, d)
         support, related, queries = (torch.randn(*batch, *shape, device=device) for shape in shapes)
 
-        def run(steps=steps):
+        def run():
             config = load_config("fewshot", {"head.steps": steps})
             for _ in range(1 if batched else episodes):
                 weights = reference.draw_weights(5, d, config, batch, device)
                 weights = reference.train(weights, support, related, config, loss)
                 reference.logits(weights, queries, config).argmax(-1).cpu()
 
-        run(steps=2)
         return run
 
-    return Contender(episodes, steps, prepare)
+    return Work(episodes, steps, prepare)
 
 
 def contenders(d, with_compile):
@@ -101,35 +99,40 @@ def contenders(d, with_compile):
     return chosen
 
 
-def measure(d=640, repeats=3, with_compile=False):
+def _contender(d, with_compile, name):
+    # JAX's defaults. Denormal numbers would slow PyTorch down once weights have decayed.
+    torch.set_flush_denormal(True)
+    torch.set_float32_matmul_precision("high" if torch.cuda.is_available() else "highest")
+    prepare = cache(contenders(d, with_compile)[name].prepare)
+
+    def run(count):
+        for _ in range(count):
+            prepare()()
+
+    return Contender(run)
+
+
+def measure(d=640, repeats=5, with_compile=False):
     """Checks that both sides compute the same, then times the contenders in turn.
 
     Returns:
       By name: `seconds` for 600 episodes (the median) and their `cpu_seconds`, `setup_seconds`
       for compiling and warming up, and `speedup` over the faster PyTorch loop.
     """
-    # JAX's defaults. Denormal numbers would slow PyTorch down once weights have decayed.
-    torch.set_flush_denormal(True)
-    torch.set_float32_matmul_precision("high" if torch.cuda.is_available() else "highest")
     gaps = afr_parity.differences(load_config("fewshot", {"head.steps": 3}), d=64)
     if max(gaps.values()) > 0.01:
         raise SystemExit(f"fopro_jax and the PyTorch reference disagree: {gaps}")
 
-    chosen, runs, results = contenders(d, with_compile), {}, {}
-    for name, contender in chosen.items():
-        start = time.perf_counter()
-        runs[name] = contender.prepare()
-        results[name] = {"setup_seconds": time.perf_counter() - start}
-    timings = {name: [] for name in chosen}
-    for _ in range(repeats):
-        for name, run in runs.items():
-            wall, cpu = time.perf_counter(), time.process_time()
-            run()
-            timings[name].append((time.perf_counter() - wall, time.process_time() - cpu))
-    for name, contender in chosen.items():
-        scale = EPISODES * STEPS / (contender.episodes * contender.steps)
-        wall, cpu = map(statistics.median, zip(*timings[name], strict=True))
-        results[name] |= {"seconds": scale * wall, "cpu_seconds": scale * cpu}
+    chosen, results = contenders(d, with_compile), {}
+    builders = {name: partial(_contender, d, with_compile, name) for name in chosen}
+    timings = race(builders, repeats, count=1, on_default_heap=METHODS)
+    for name, timing in timings.items():
+        scale = EPISODES * STEPS / (chosen[name].episodes * chosen[name].steps)
+        results[name] = {
+            "seconds": scale * timing.seconds,
+            "cpu_seconds": scale * timing.cpu_seconds,
+            "setup_seconds": max(timing.first_seconds - timing.seconds, 0),
+        }
     loop = min(result["seconds"] for name, result in results.items() if "loop" in name)
     return {
         name: result | {"speedup": loop / result["seconds"]} for name, result in results.items()
@@ -139,11 +142,10 @@ def measure(d=640, repeats=3, with_compile=False):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--d", type=int, default=640, help="features per image")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5, help="from 2")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
-    reuse_freed_memory()
     results = measure(args.d, args.repeats, args.compile)
     if args.json:
         print(json.dumps(results))

@@ -24,6 +24,7 @@ def reuse_freed_memory() -> None:
 
     XLA allocates a step's scratch space anew each time. By default glibc maps such a block from
     the kernel and gives it back, so that every step faults all of its pages in again.
+    Threads then share one lock, which slows small programs that run side by side, such as AFR's.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from fopro_jax.cli import options
+from fopro_jax.cli.main import main
+
 # As XLA does: in a thread, and past the 64 MB that a thread's own arena can hold.
 _FAULTS_OF_A_SECOND_BLOCK = """
 import resource, threading
@@ -24,3 +27,19 @@ threading.Thread(target=fill_twice).start()
 def test_a_freed_block_is_used_again_without_page_faults():
     command = [sys.executable, "-c", _FAULTS_OF_A_SECOND_BLOCK]
     assert int(subprocess.check_output(command)) < 32
+
+
+@pytest.mark.parametrize(
+    ("command", "is_changed"),
+    [
+        ("train --web=missing --workdir=run --config=demo", True),
+        ("train --web=missing --workdir=run", False),
+        ("fewshot --features=missing.npz", False),
+    ],
+)
+def test_only_training_an_encoder_changes_the_allocator(command, is_changed, monkeypatch, tmp_path):
+    calls = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(options, "reuse_freed_memory", lambda: calls.append(True))
+    assert main(command.split()) == 2
+    assert bool(calls) == is_changed

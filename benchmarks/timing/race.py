@@ -43,15 +43,20 @@ class Finished(NamedTuple):
     output: str
 
 
-def race(builders, turns, *, count=None, build_together=False):
+def race(builders, turns, *, count=None, build_together=False, on_default_heap=()):
     """A Timing for each name. `builders` are picklable, and each returns a Contender.
 
-    A turn does the work `count` times, or else for about a second.
+    A turn does the work `count` times, or else for about a second. Each contender calls
+    `reuse_freed_memory`, but for the names in `on_default_heap`.
     """
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
         pools = {
-            name: stack.enter_context(ProcessPoolExecutor(1, spawn, reuse_freed_memory))
+            name: stack.enter_context(
+                ProcessPoolExecutor(
+                    1, spawn, None if name in on_default_heap else reuse_freed_memory
+                )
+            )
             for name in builders
         }
         firsts = {}

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fopro_jax.cli.options import Commands, add_config, add_corrections
+from fopro_jax.cli.options import Commands, add_config, add_corrections, training_config
 
 
 def register(commands: Commands) -> None:
@@ -21,11 +21,10 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fopro_jax.config import load_config
+    config = training_config(args)
     from fopro_jax.experiments.demo import SHOTS, run_demo
 
     workdir = Path(args.workdir).expanduser()
-    config = load_config(args.config, args.overrides)
     results = run_demo(workdir, config, args.overwrite, args.corrections)
     print(f"Web: printed digits, a third wrong. Trusted: {SHOTS} handwritten per class.\n")
     titles = ("Accuracy on handwriting", "Wrong files found", "Right files flagged")

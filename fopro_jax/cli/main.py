@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 
 from fopro_jax.cache import cache_compilations
-from fopro_jax.cpu import reuse_freed_memory
 from fopro_jax.errors import FoproError
 from fopro_jax.training.interrupts import sigterm_as_interrupt
 
@@ -65,7 +64,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.propagate = False
     try:
         with sigterm_as_interrupt():
-            reuse_freed_memory()
             cache_compilations()
             args.run(args)
     except (FoproError, OSError) as error:

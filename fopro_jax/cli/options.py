@@ -6,6 +6,7 @@ import logging
 import sys
 from typing import Any, TypeAlias
 
+from fopro_jax.cpu import reuse_freed_memory
 from fopro_jax.errors import FoproError
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -19,6 +20,16 @@ def add_config(parser: argparse.ArgumentParser, default: str) -> None:
         help="a shipped config or a .py file (default: %(default)s); "
         "change single keys with --config.KEY=VALUE",
     )
+
+
+def training_config(args: argparse.Namespace) -> Any:
+    """Loads the config, and readies the allocator for it. Call it before importing JAX."""
+    from fopro_jax.config import load_config
+
+    config = load_config(args.config, args.overrides)
+    if config.get("encoder", {}).get("trained_share"):
+        reuse_freed_memory()
+    return config
 
 
 def add_corrections(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,15 @@
 import argparse
 from pathlib import Path
 
-from fopro_jax.cli.options import Commands, add_config, add_hosts, add_source, meet_hosts, source
+from fopro_jax.cli.options import (
+    Commands,
+    add_config,
+    add_hosts,
+    add_source,
+    meet_hosts,
+    source,
+    training_config,
+)
 
 
 def register(commands: Commands) -> None:
@@ -34,14 +42,14 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fopro_jax.config import load_config
+    config = training_config(args)
     from fopro_jax.experiments.fopro_study import format_table, run_study
 
     meet_hosts(args)
     workdir = Path(args.workdir).expanduser()
     rows = run_study(
         args.study,
-        load_config(args.config, args.overrides),
+        config,
         {
             name: source(args, name.replace("_", "-"))
             for name in ("web", "real", "test", "web_test")

@@ -12,6 +12,7 @@ from fopro_jax.cli.options import (
     add_source,
     meet_hosts,
     source,
+    training_config,
 )
 
 
@@ -37,7 +38,7 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fopro_jax.config import load_config
+    config = training_config(args)
     from fopro_jax.training.job import train
 
     meet_hosts(args)
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
         web_test=source(args, "web-test"),
         shots=args.shots,
         workdir=args.workdir,
-        config=load_config(args.config, args.overrides),
+        config=config,
         corrections=args.corrections,
         overwrite=args.overwrite,
     )
