@@ -12,7 +12,7 @@ from PIL import Image
 
 from fopro_jax.data.image_set import class_key
 from fopro_jax.data.images import UnreadableImage, to_rgb
-from fopro_jax.data.paths import check_unused
+from fopro_jax.data.paths import check_unused, check_utf8
 from fopro_jax.data.sources import find_images
 from fopro_jax.data.stores import read_file
 from fopro_jax.encoders.names import are_meaningful, embed_names
@@ -20,7 +20,6 @@ from fopro_jax.errors import FoproError
 from fopro_jax.fewshot import atlas
 from fopro_jax.training.evaluation import evaluate
 from fopro_jax.training.model import Model, Output
-from fopro_jax.training.run_folder import check_path
 from fopro_jax.training.sets import Source, open_source
 
 logger = logging.getLogger(__name__)
@@ -128,8 +127,9 @@ class Classifier:
 
     def save(self, folder: str | Path) -> None:
         """Writes the model into a new folder, which `load` and the commands take as a run."""
-        check_path(check_unused(folder)).mkdir(parents=True, exist_ok=True)
-        self.model.save(Path(folder).expanduser())
+        run = check_utf8(check_unused(folder))
+        run.mkdir(parents=True, exist_ok=True)
+        self.model.save(run)
 
     def export(self, file: str | Path) -> None:
         """Writes a new file that holds the model as one serialised `jax.export` function."""

@@ -35,3 +35,15 @@ def check_unused(output: str | Path) -> Path:
     if path.is_symlink() or (path.exists() and (not path.is_dir() or any(path.iterdir()))):
         raise FoproError(f"{path} already exists. Remove it, or choose another name.")
     return path
+
+
+def check_utf8(run: Path) -> Path:
+    """Orbax and TensorBoard take only paths that are Unicode text."""
+    try:
+        str(run.resolve()).encode()
+    except UnicodeEncodeError as error:
+        raise FoproError(
+            f"The path {str(run.resolve())!a} is not UTF-8, and a run's must be. "
+            "Rename the folder, or use a UTF-8 locale."
+        ) from error
+    return run

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fopro_jax.data.images import UnreadableImage
+from fopro_jax.data.paths import check_utf8
 from fopro_jax.encoders.base import Variables
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.errors import FoproError
@@ -19,7 +20,7 @@ from fopro_jax.fewshot.atlas import Atlas, compress, extend_logits, strangeness
 from fopro_jax.training.checkpoints import load_tree, save_tree
 from fopro_jax.training.devices import compute_dtype
 from fopro_jax.training.embedding import Embedder, Reader
-from fopro_jax.training.run_folder import FORMAT_VERSION, check_format, check_path
+from fopro_jax.training.run_folder import FORMAT_VERSION, check_format
 from fopro_jax.webly import heads
 from fopro_jax.webly.state import Params
 
@@ -81,7 +82,7 @@ class Model:
 
     @classmethod
     def load(cls, run: Path) -> "Model":
-        path = (check_path(run) / "model").resolve()
+        path = (check_utf8(run) / "model").resolve()
         if not path.is_dir():
             is_run = (run / "config.json").is_file()
             raise FoproError(

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 import filelock
 
 from fopro_jax.config import flatten
+from fopro_jax.data.paths import check_utf8
 from fopro_jax.errors import FoproError
 
 logger = logging.getLogger(__name__)
@@ -29,18 +30,6 @@ def check_format(version: Any, run: Path) -> None:
             f"{run} has format version {version}, and this fopro_jax reads {FORMAT_VERSION}. "
             "Upgrade fopro_jax."
         )
-
-
-def check_path(run: Path) -> Path:
-    """Orbax and TensorBoard take only paths that are Unicode text."""
-    try:
-        str(run.resolve()).encode()
-    except UnicodeEncodeError as error:
-        raise FoproError(
-            f"The path {str(run.resolve())!a} is not UTF-8, and a run's must be. "
-            "Rename the folder, or use a UTF-8 locale."
-        ) from error
-    return run
 
 
 @contextlib.contextmanager
@@ -70,7 +59,7 @@ def claim(run: Path, record: Mapping[str, Any], overwrite: bool) -> Iterator[Non
 
     If only the record's `corrections` have changed, the run in the folder makes way for a new one.
     """
-    check_path(run).mkdir(parents=True, exist_ok=True)
+    check_utf8(run).mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(run / ".lock").acquire(timeout=0)
     except filelock.Timeout as error:
