@@ -23,6 +23,7 @@ import torch
 from benchmarks import afr_parity
 from benchmarks import afr_reference as reference
 from benchmarks.timing.race import Contender, race
+from benchmarks.timing.step_torch import use_jax_defaults
 from fopro_jax.config import load_config
 from fopro_jax.fewshot.episodes import BaseClasses, sample_episodes
 from fopro_jax.fewshot.methods import METHODS
@@ -33,77 +34,68 @@ _CLASSES, _IMAGES = 64, 20
 
 
 class Work(NamedTuple):
-    """`prepare` compiles, and returns a function that runs `episodes` episodes of `steps` steps."""
+    """`prepare(d, episodes, steps)` compiles, and returns a function that runs those episodes."""
 
     episodes: int
     steps: int
-    prepare: Callable[[], Callable[[], object]]
+    prepare: Callable[[int, int, int], Callable[[], object]]
 
 
-def ours(method, d, episodes, steps):
+def ours(d, episodes, steps, *, method):
     """The runner of `fopro fewshot`: selection, initialisation, training and scoring."""
-
-    def prepare():
-        config, rng = load_config("fewshot", {"head.steps": steps}), np.random.default_rng(0)
-        labels = np.arange(_CLASSES * _IMAGES, dtype=np.int32) % _CLASSES
-        base, novel = rng.random((2, len(labels), d), np.float32)
-        base_names, names = rng.standard_normal((2, _CLASSES, 384), np.float32)
-        fit = METHODS[method].fit
-        fitted = jax.jit(lambda x: fit(BaseClasses(x, labels, base_names, _CLASSES), config))(base)
-        rows = sample_episodes(labels, ways=5, images=16, episodes=episodes, seed=0)
-        run = compile_episodes(METHODS[method], fitted, novel, labels, names, rows, config)
-        return lambda: list(run())
-
-    return Work(episodes, steps, prepare)
+    config, rng = load_config("fewshot", {"head.steps": steps}), np.random.default_rng(0)
+    labels = np.arange(_CLASSES * _IMAGES, dtype=np.int32) % _CLASSES
+    base, novel = rng.random((2, len(labels), d), np.float32)
+    base_names, names = rng.standard_normal((2, _CLASSES, 384), np.float32)
+    fit = METHODS[method].fit
+    fitted = jax.jit(lambda x: fit(BaseClasses(x, labels, base_names, _CLASSES), config))(base)
+    rows = sample_episodes(labels, ways=5, images=16, episodes=episodes, seed=0)
+    run = compile_episodes(METHODS[method], fitted, novel, labels, names, rows, config)
+    return lambda: list(run())
 
 
 def pytorch(d, episodes, steps, *, batched=False, compiled=False):
     """Initialisation, training and scoring, in a loop over episodes or all in one batch."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    loss = torch.compile(reference.loss) if compiled else reference.loss
+    batch = (episodes,) if batched else ()
+    shapes = (5, 1, d), (5, 3, d), (75, d)
+    support, related, queries = (torch.randn(*batch, *shape, device=device) for shape in shapes)
 
-    def prepare():
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        loss = torch.compile(reference.loss) if compiled else reference.loss
-        batch = (episodes,) if batched else ()
-        shapes = (5, 1, d), (5, 3, d), (75, d)
-        support, related, queries = (torch.randn(*batch, *shape, device=device) for shape in shapes)
+    def run():
+        config = load_config("fewshot", {"head.steps": steps})
+        for _ in range(1 if batched else episodes):
+            weights = reference.draw_weights(5, d, config, batch, device)
+            weights = reference.train(weights, support, related, config, loss)
+            reference.logits(weights, queries, config).argmax(-1).cpu()
 
-        def run():
-            config = load_config("fewshot", {"head.steps": steps})
-            for _ in range(1 if batched else episodes):
-                weights = reference.draw_weights(5, d, config, batch, device)
-                weights = reference.train(weights, support, related, config, loss)
-                reference.logits(weights, queries, config).argmax(-1).cpu()
-
-        return run
-
-    return Work(episodes, steps, prepare)
+    return run
 
 
-def contenders(d, with_compile):
+def contenders(with_compile):
     on_cpu = jax.default_backend() == "cpu"
     if torch.cuda.is_available() == on_cpu:
         raise SystemExit("JAX and PyTorch see different devices, so they cannot be compared.")
     cores = torch.get_num_threads()
     many = max(cores, 2) if on_cpu else EPISODES
     chosen = {
-        "afr": ours("afr", d, many, STEPS),
-        "afr_lite": ours("afr_lite", d, 15 * many if on_cpu else many, STEPS),
-        "PyTorch loop": pytorch(d, 1, STEPS),
-        "PyTorch batched": pytorch(d, many, STEPS // 10, batched=True),
+        "afr": Work(many, STEPS, partial(ours, method="afr")),
+        "afr_lite": Work(15 * many if on_cpu else many, STEPS, partial(ours, method="afr_lite")),
+        "PyTorch loop": Work(1, STEPS, pytorch),
+        "PyTorch batched": Work(many, STEPS // 10, partial(pytorch, batched=True)),
     }
     if with_compile:
-        chosen["PyTorch loop, compiled"] = pytorch(d, 1, STEPS, compiled=True)
-        chosen["PyTorch batched, compiled"] = pytorch(
-            d, many, STEPS // 10, batched=True, compiled=True
+        chosen["PyTorch loop, compiled"] = Work(1, STEPS, partial(pytorch, compiled=True))
+        chosen["PyTorch batched, compiled"] = Work(
+            many, STEPS // 10, partial(pytorch, batched=True, compiled=True)
         )
     return chosen
 
 
-def _contender(d, with_compile, name):
-    # JAX's defaults. Denormal numbers would slow PyTorch down once weights have decayed.
-    torch.set_flush_denormal(True)
-    torch.set_float32_matmul_precision("high" if torch.cuda.is_available() else "highest")
-    prepare = cache(contenders(d, with_compile)[name].prepare)
+def _contender(work, d):
+    use_jax_defaults()
+    # Deferred, so that the first run's time includes compiling.
+    prepare = cache(partial(work.prepare, d, work.episodes, work.steps))
 
     def run(count):
         for _ in range(count):
@@ -123,8 +115,8 @@ def measure(d=640, repeats=5, with_compile=False):
     if max(gaps.values()) > 0.01:
         raise SystemExit(f"fopro_jax and the PyTorch reference disagree: {gaps}")
 
-    chosen, results = contenders(d, with_compile), {}
-    builders = {name: partial(_contender, d, with_compile, name) for name in chosen}
+    chosen, results = contenders(with_compile), {}
+    builders = {name: partial(_contender, work, d) for name, work in chosen.items()}
     timings = race(builders, repeats, count=1, on_default_heap=METHODS)
     for name, timing in timings.items():
         scale = EPISODES * STEPS / (chosen[name].episodes * chosen[name].steps)
@@ -146,6 +138,8 @@ def main():
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
+    if args.repeats < 2:
+        parser.error("--repeats must be 2 or more")
     results = measure(args.d, args.repeats, args.compile)
     if args.json:
         print(json.dumps(results))

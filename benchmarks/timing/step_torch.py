@@ -18,10 +18,14 @@ def draw_weights(config, classes):
     return {key: tensor.numpy() for key, tensor in FoPro(config, classes).state_dict().items()}
 
 
-def contender(config, weights, batches, compiled):
-    # JAX's defaults.
+def use_jax_defaults():
+    """Denormal numbers would slow PyTorch down once weights have decayed."""
     torch.set_flush_denormal(True)
     torch.set_float32_matmul_precision("high" if ON_GPU else "highest")
+
+
+def contender(config, weights, batches, compiled):
+    use_jax_defaults()
     torch.backends.cudnn.benchmark = True
     model = FoPro(config, len(weights["prototypes"]))
     model.load_state_dict({key: torch.from_numpy(array) for key, array in weights.items()})
