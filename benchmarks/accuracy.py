@@ -22,12 +22,12 @@ import numpy as np
 from fopro_jax.cache import cache_compilations
 from fopro_jax.config import load_config
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.data.tables import read_table
+from fopro_jax.data.sources import open_source
 from fopro_jax.encoders.registry import create_encoder, load_variables, weights_fingerprint
-from fopro_jax.experiments.truth import score_cleaning, score_flags
-from fopro_jax.training.embedding import Embedder
-from fopro_jax.training.job import train
-from fopro_jax.training.sets import open_source
+from fopro_jax.features.embedder import Embedder
+from fopro_jax.formats.tables import read_table
+from fopro_jax.jobs.train import train
+from fopro_jax.studies.truth import score_cleaning, score_flags
 
 Result = dict[str, float]
 CLEANING = ("f1", "junk_flagged", "bad_query_flagged", "calibration_error")

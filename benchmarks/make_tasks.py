@@ -17,8 +17,8 @@ from PIL import Image, ImageFilter
 
 from fopro_jax.data.images import decode_image
 from fopro_jax.data.sources import open_images
-from fopro_jax.data.tables import write_csv
-from fopro_jax.experiments.digits import write_digits
+from fopro_jax.formats.tables import write_csv
+from fopro_jax.studies.digits import write_digits
 
 CLASSES, BAD_QUERIES = 40, 3
 REAL, TEST = 4, 8

@@ -13,7 +13,7 @@ import numpy as np
 import fopro_jax as fopro
 from fopro_jax.cache import cache_compilations
 from fopro_jax.data.sources import open_images
-from fopro_jax.data.vectors import unit_rows
+from fopro_jax.vectors import unit_rows
 
 
 def unknown_share(classifier: fopro.Classifier, images: object) -> float:

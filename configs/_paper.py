@@ -1,8 +1,8 @@
 """What the presets of the FoPro paper share. docs/papers.md lists where they depart from it."""
 
-from fopro_jax.configs import default
 from ml_collections import ConfigDict
 
+from fopro_jax.configs import default
 from fopro_jax.errors import FoproError
 
 

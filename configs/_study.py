@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from fopro_jax.configs import fewshot
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import fewshot
 
 CROSS_ENTROPY_ONLY = {"contrastive_weight": 0.0, "mse_weight": 0.0}
 

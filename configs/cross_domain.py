@@ -8,8 +8,9 @@ Extract the base classes with the same command. It sees each image whole, squeez
 because a central crop would cut the ends off a sign or a drawing.
 """
 
-from fopro_jax.configs import mini_imagenet
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import mini_imagenet
 
 
 def get_config(encoder: str = "resnet12") -> ConfigDict:

@@ -3,8 +3,9 @@
 fopro demo
 """
 
-from fopro_jax.configs import default
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import default
 
 
 def get_config() -> ConfigDict:

@@ -3,8 +3,9 @@
 fopro train --config finetune --web web --real real --test test --workdir run
 """
 
-from fopro_jax.configs import default
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import default
 
 
 def get_config() -> ConfigDict:

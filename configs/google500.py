@@ -8,8 +8,9 @@ The paper's top-1 / top-5, not reproduced here: 68.59 / 86.03 at K=0, 69.11 / 86
 and 72.02 / 89.38 at K=16.
 """
 
-from fopro_jax.configs import _paper
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:

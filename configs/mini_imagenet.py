@@ -9,9 +9,9 @@ The encoder follows the colon. --config.method=meta_baseline spends the last of 
 on episodes. This schedule has not been run on the whole set.
 """
 
-from fopro_jax.configs import default
 from ml_collections import ConfigDict
 
+from fopro_jax.configs import default
 from fopro_jax.webly import meta_baseline
 
 

@@ -6,8 +6,9 @@ fopro extract tiered --run run --names words.txt --output tiered.npz
 This schedule has not been run on the whole set.
 """
 
-from fopro_jax.configs import mini_imagenet
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import mini_imagenet
 
 
 def get_config(encoder: str = "resnet12") -> ConfigDict:

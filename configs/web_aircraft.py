@@ -6,8 +6,9 @@ fopro train --config web_aircraft:16 --web web-aircraft/train --test web-aircraf
 The paper's top-1, not reproduced here: 79.37 at K=0, 79.87 at K=1 and 86.40 at K=16.
 """
 
-from fopro_jax.configs import _paper
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:

@@ -6,8 +6,9 @@ fopro train --config web_bird:16 --web web-bird/train --test web-bird/val \
 The paper's top-1, not reproduced here: 77.79 at K=0, 78.07 at K=1 and 85.54 at K=16.
 """
 
-from fopro_jax.configs import _paper
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:

@@ -6,8 +6,9 @@ fopro train --config web_car:16 --web web-car/train --test web-car/val \
 The paper's top-1, not reproduced here: 86.99 at K=0, 88.01 at K=1 and 91.51 at K=16.
 """
 
-from fopro_jax.configs import _paper
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:

@@ -8,8 +8,9 @@ The paper's top-1 / top-5, not reproduced here: 67.03 / 85.57 at K=0, 67.55 / 86
 and 68.83 / 87.83 at K=16.
 """
 
-from fopro_jax.configs import _paper
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:

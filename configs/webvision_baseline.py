@@ -6,8 +6,9 @@ fopro train --config webvision_baseline:mopro --web web_train_tf.txt --web-root 
 The FoPro paper's top-1 on ImageNet1k, not reproduced here: vanilla 65.70, MoPro 67.80.
 """
 
-from fopro_jax.configs import _paper
 from ml_collections import ConfigDict
+
+from fopro_jax.configs import _paper
 
 
 def get_config(method: str = "vanilla") -> ConfigDict:

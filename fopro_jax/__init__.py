@@ -12,26 +12,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fopro_jax.classifier import Classifier as Classifier
-    from fopro_jax.classifier import Prediction as Prediction
-    from fopro_jax.classifier import load as load
     from fopro_jax.config import load_config as load_config
     from fopro_jax.errors import FoproError as FoproError
-    from fopro_jax.experiments.extract import extract_features as extract_features
-    from fopro_jax.experiments.fewshot import evaluate_fewshot as evaluate_fewshot
-    from fopro_jax.training.cleaned import export_cleaned as export_cleaned
-    from fopro_jax.training.job import train as train
+    from fopro_jax.jobs.export_cleaned import export_cleaned as export_cleaned
+    from fopro_jax.jobs.extract import extract_features as extract_features
+    from fopro_jax.jobs.train import train as train
+    from fopro_jax.model.classifier import Classifier as Classifier
+    from fopro_jax.model.classifier import Prediction as Prediction
+    from fopro_jax.model.classifier import load as load
+    from fopro_jax.studies.fewshot import evaluate_fewshot as evaluate_fewshot
 
 _MODULES = {
-    "Classifier": "classifier",
+    "Classifier": "model.classifier",
     "FoproError": "errors",
-    "Prediction": "classifier",
-    "evaluate_fewshot": "experiments.fewshot",
-    "export_cleaned": "training.cleaned",
-    "extract_features": "experiments.extract",
-    "load": "classifier",
+    "Prediction": "model.classifier",
+    "evaluate_fewshot": "studies.fewshot",
+    "export_cleaned": "jobs.export_cleaned",
+    "extract_features": "jobs.extract",
+    "load": "model.classifier",
     "load_config": "config",
-    "train": "training.job",
+    "train": "jobs.train",
 }
 __all__ = list(_MODULES)
 

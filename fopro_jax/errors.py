@@ -1,5 +1,13 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and help with wording it."""
+
+from collections.abc import Sequence
 
 
 class FoproError(Exception):
     """A problem that the user can fix. The message names the cause and the fix."""
+
+
+def first_few(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, quoted, for a message."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(repr, names[:limit])) + rest

@@ -4,11 +4,12 @@ import jax
 
 from benchmarks.timing.race import Contender
 from fopro_jax.data.augment import augment
-from fopro_jax.data.roster import Roster, Sampler
+from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import ImageInputs
+from fopro_jax.webly.sampler import Sampler
 
 
 def create_feed(config, folder, devices):

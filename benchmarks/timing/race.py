@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fopro_jax.cpu import reuse_freed_memory
-from fopro_jax.experiments.markdown import markdown_table
+from fopro_jax.studies.markdown import markdown_table
 
 _TURN_SECONDS = 1.0
 

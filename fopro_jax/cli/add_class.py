@@ -20,8 +20,8 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fopro_jax.classifier import load
-    from fopro_jax.data.paths import check_unused
+    from fopro_jax.formats.paths import check_unused
+    from fopro_jax.model.classifier import load
 
     output = check_unused(args.output)
     larger = load(args.run_folder).add_class(args.name, args.paths, use_name=not args.photos_only)

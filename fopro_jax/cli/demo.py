@@ -22,7 +22,7 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     config = training_config(args)
-    from fopro_jax.experiments.demo import SHOTS, run_demo
+    from fopro_jax.studies.demo import SHOTS, run_demo
 
     workdir = Path(args.workdir).expanduser()
     results = run_demo(workdir, config, args.overwrite, args.corrections)

@@ -15,7 +15,7 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fopro_jax.classifier import load
+    from fopro_jax.model.classifier import load
 
     result = load(args.run_folder).evaluate(source(args, "test"))
     if args.json:

@@ -23,12 +23,12 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.model is not None:
-        from fopro_jax.classifier import load
+        from fopro_jax.model.classifier import load
 
         load(args.run_folder).export(args.model)
         print(f"Wrote {args.model}.")
         return
-    from fopro_jax.training.cleaned import FORMS, export_cleaned
+    from fopro_jax.jobs.export_cleaned import FORMS, export_cleaned
 
     form = next(form for form in FORMS if getattr(args, form) is not None)
     output = getattr(args, form)

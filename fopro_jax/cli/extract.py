@@ -32,7 +32,7 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fopro_jax.config import load_config
-    from fopro_jax.experiments.extract import extract_features
+    from fopro_jax.jobs.extract import extract_features
 
     splits = {split: source(args, split) for split in _SPLITS if getattr(args, split)}
     if bool(splits) == bool(args.images):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from fopro_jax.cli.options import Commands, add_config
 
 if TYPE_CHECKING:
-    from fopro_jax.experiments.fewshot_study import Cell
+    from fopro_jax.studies.fewshot_study import Cell
 
 _SETTINGS = ("split", "ways", "shots", "queries", "episodes", "method", "seed")
 
@@ -46,8 +46,8 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fopro_jax.errors import FoproError
-    from fopro_jax.experiments.fewshot import fewshot_config
-    from fopro_jax.experiments.fewshot_study import format_table, plot_study, run_study
+    from fopro_jax.studies.fewshot import fewshot_config
+    from fopro_jax.studies.fewshot_study import format_table, plot_study, run_study
 
     flags = {key: getattr(args, key) for key in _SETTINGS}
     flags |= {"names.map": args.names, "names.word_vectors": args.word_vectors}

@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fopro_jax.training.imported import import_torch
+    from fopro_jax.jobs.import_torch import import_torch
 
     metrics = import_torch(
         args.checkpoint,

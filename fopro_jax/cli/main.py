@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from fopro_jax.cache import cache_compilations
 from fopro_jax.errors import FoproError
-from fopro_jax.training.interrupts import sigterm_as_interrupt
+from fopro_jax.interrupts import sigterm_as_interrupt
 
 # Each module has `register(commands)`, which adds parsers whose default `run` takes the arguments.
 COMMAND_MODULES = [

@@ -61,7 +61,7 @@ def add_source(
 
 def source(args: argparse.Namespace, name: str) -> Any:
     """What `add_source`'s two arguments name, or None."""
-    from fopro_jax.training.sets import Located
+    from fopro_jax.data.sources import Located
 
     spec, root = (getattr(args, key.replace("-", "_")) for key in (name, f"{name}-root"))
     return spec if root is None or spec is None else Located(spec, root)

@@ -25,10 +25,10 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fopro_jax.classifier import load
+    from fopro_jax.data.folders import find_images
     from fopro_jax.data.image_set import class_key
-    from fopro_jax.data.sources import find_images
-    from fopro_jax.data.tables import write_csv
+    from fopro_jax.formats.tables import write_csv
+    from fopro_jax.model.classifier import load
 
     if args.top is not None and args.top < 1:
         raise FoproError(f"--top must be 1 or more, not {args.top}.")

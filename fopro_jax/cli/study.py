@@ -43,7 +43,7 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     config = training_config(args)
-    from fopro_jax.experiments.fopro_study import format_table, run_study
+    from fopro_jax.studies.fopro_study import format_table, run_study
 
     meet_hosts(args)
     workdir = Path(args.workdir).expanduser()

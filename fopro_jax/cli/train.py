@@ -39,7 +39,7 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     config = training_config(args)
-    from fopro_jax.training.job import train
+    from fopro_jax.jobs.train import train
 
     meet_hosts(args)
     metrics = train(

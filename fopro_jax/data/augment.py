@@ -7,6 +7,7 @@ generator, which keeps compilation short.
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,15 @@ from jax.typing import DTypeLike
 
 from fopro_jax.errors import FoproError
 
-IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+
+class PixelScale(NamedTuple):
+    """An encoder takes (pixel - mean) / deviation, for pixels from 0 to 1."""
+
+    mean: tuple[float, float, float]
+    deviation: tuple[float, float, float]
+
+
+IMAGENET = PixelScale((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 # The principal components of ImageNet's colours (columns), scaled by their eigenvalues.
 _COLOUR_COMPONENTS = np.array(
@@ -27,9 +35,11 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _DRAWS_PER_OP = 24
 
 
-def normalize(images: jax.Array | np.ndarray, dtype: DTypeLike = jnp.float32) -> jax.Array:
-    """uint8 [..., 3] to the scale that the encoders expect."""
-    return _standardize(jnp.asarray(images, jnp.float32) / 255, dtype)
+def normalize(
+    images: jax.Array | np.ndarray, dtype: DTypeLike = jnp.float32, scale: PixelScale = IMAGENET
+) -> jax.Array:
+    """uint8 [..., 3] to an encoder's scale."""
+    return _standardize(jnp.asarray(images, jnp.float32) / 255, dtype, scale)
 
 
 def augment(
@@ -37,6 +47,7 @@ def augment(
     images: jax.Array | np.ndarray,
     ops: tuple[str, ...],
     dtype: DTypeLike = jnp.float32,
+    scale: PixelScale = IMAGENET,
 ) -> jax.Array:
     """Applies `ops` in order, then normalises.
 
@@ -49,14 +60,14 @@ def augment(
     if unknown := [op for op in ops if op not in OPS]:
         raise FoproError(f"Unknown augmentation {unknown[0]!r}. Choose from: {', '.join(OPS)}.")
     if not ops:
-        return normalize(images, dtype)
+        return normalize(images, dtype, scale)
 
     def augment_one(key: jax.Array, pixels: jax.Array) -> jax.Array:
         draws = jax.random.uniform(key, (len(ops), _DRAWS_PER_OP), jnp.float32)
         image = jnp.moveaxis(pixels, -1, 0).astype(jnp.float32) / 255
         for index, op in enumerate(ops):
             image = OPS[op](image, draws[index])
-        return _standardize(jnp.moveaxis(image, 0, -1), dtype)
+        return _standardize(jnp.moveaxis(image, 0, -1), dtype, scale)
 
     if jax.default_backend() == "cpu":
         # One image stays in the cache, and runs only the branches that it drew.
@@ -134,8 +145,9 @@ OPS: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
 }
 
 
-def _standardize(images: jax.Array, dtype: DTypeLike) -> jax.Array:
-    return ((images - IMAGENET_MEAN) / IMAGENET_STD).astype(dtype)
+def _standardize(images: jax.Array, dtype: DTypeLike, scale: PixelScale) -> jax.Array:
+    mean, deviation = np.array(scale, np.float32)
+    return ((images - mean) / deviation).astype(dtype)
 
 
 def _sometimes(drawn: jax.Array, image: jax.Array, change: Callable[[], jax.Array]) -> jax.Array:

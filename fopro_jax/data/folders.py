@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fopro_jax.data.image_set import ImageSet, some
+from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import has_image_header
-from fopro_jax.data.paths import existing_path
 from fopro_jax.data.stores import Files
-from fopro_jax.data.tables import read_lines
-from fopro_jax.errors import FoproError
+from fopro_jax.errors import FoproError, first_few
+from fopro_jax.formats.paths import existing_path
+from fopro_jax.formats.tables import read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -48,9 +48,9 @@ def open_folder(folder: Path) -> ImageSet:
     files = {name: found for name, found in files.items() if found}
     _check_layout(folder, files, loose)
     if empty:
-        logger.warning("%s: leaving out folders with no images: %s.", folder, some(empty))
+        logger.warning("%s: leaving out folders with no images: %s.", folder, first_few(empty))
     if loose:
-        logger.warning("%s: leaving out files in no class folder: %s.", folder, some(loose))
+        logger.warning("%s: leaving out files in no class folder: %s.", folder, first_few(loose))
     counts = [len(found) for found in files.values()]
     return ImageSet(
         paths=[f"{name}/{file}" for name, found in files.items() for file in found],
@@ -136,7 +136,7 @@ def _check_layout(folder: Path, files: dict[str, list[str]], loose: list[str]) -
     if len(nested_splits) >= min(2, len(files)) or len(splits) == len(files) > 1:
         example = min(splits, key=lambda name: name.lower() not in ("train", "web"))
         raise FoproError(
-            f"{folder} holds the splits {some(splits)}, not classes. "
+            f"{folder} holds the splits {first_few(splits)}, not classes. "
             f"Pass one of them, such as {folder / example}."
         )
     if len(files) == len(nested) == 1:

@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.stores import Store
-from fopro_jax.errors import FoproError
+from fopro_jax.errors import FoproError, first_few
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +31,6 @@ def group_by_key(class_names: Sequence[str]) -> dict[str, list[str]]:
     for name in class_names:
         groups[class_key(name)].append(name)
     return dict(groups)
-
-
-def some(names: Sequence[str], limit: int = 5) -> str:
-    """The first few names, quoted, for a message."""
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(map(repr, names[:limit])) + rest
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -94,7 +88,7 @@ class ImageSet:
             closest = difflib.get_close_matches(extra[0], class_names, n=3, cutoff=0)
             raise FoproError(
                 f"{self.origin} has classes that are not among the {len(class_names)} known: "
-                f"{some(extra)}. The closest to {extra[0]!r}: {some(closest)}. "
+                f"{first_few(extra)}. The closest to {extra[0]!r}: {first_few(closest)}. "
                 "Rename them to match, or remove them."
             )
         weights = None

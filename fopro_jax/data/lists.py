@@ -14,8 +14,8 @@ import numpy as np
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.records import ADDRESS, Shards
 from fopro_jax.data.stores import Files
-from fopro_jax.data.tables import read_lines, read_table
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.tables import read_lines, read_table
 
 MAX_LINES = 50_000_000
 _MAX_STAMPED = 20_000

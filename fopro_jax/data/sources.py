@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from fopro_jax.data.folders import find_images, open_folder
-from fopro_jax.data.image_set import ImageSet, group_by_key, some
+from fopro_jax.data.folders import open_folder
+from fopro_jax.data.image_set import ImageSet, group_by_key
 from fopro_jax.data.images import has_image_header
 from fopro_jax.data.lists import open_list
-from fopro_jax.data.paths import existing_path
-from fopro_jax.errors import FoproError
-
-__all__ = ["find_images", "open_images"]
+from fopro_jax.errors import FoproError, first_few
+from fopro_jax.formats.paths import existing_path
 
 logger = logging.getLogger(__name__)
 
@@ -50,5 +49,25 @@ def open_images(
         )
     for names in group_by_key(images.class_names).values():
         if len(names) > 1:
-            logger.warning("%s: %s count as separate classes.", spec, some(names))
+            logger.warning("%s: %s count as separate classes.", spec, first_few(names))
     return images
+
+
+class Located(NamedTuple):
+    """A list file or TFDS set, and the folder where its images are."""
+
+    spec: str | Path
+    root: str | Path
+
+
+Source = str | Path | Located | ImageSet
+
+
+def open_source(source: Source, class_names: tuple[str, ...] | None = None) -> ImageSet:
+    """Opens a folder, a list or a TFDS set, and labels it with `class_names` if given."""
+    if isinstance(source, ImageSet):
+        images = source
+    else:
+        spec, root = source if isinstance(source, Located) else (source, None)
+        images = open_images(spec, root, class_names)
+    return images if class_names is None else images.with_classes(class_names)

@@ -22,19 +22,24 @@ def fixed_decode_side(size: int, crop_fraction: float) -> int:
     return decode_side(size, (crop_fraction * CLOSE_FRACTION) ** 2)
 
 
-def center_view(image: Image.Image, size: int, crop_fraction: float = 1.0) -> np.ndarray:
+def center_view(
+    image: Image.Image, size: int, crop_fraction: float = 1.0, resampling: str = "bicubic"
+) -> np.ndarray:
     """The central square, `crop_fraction` of the short side wide, as uint8 [size, size, 3]."""
     width, height = image.size
     side = min(width, height) * crop_fraction
     box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, box))
+    return np.asarray(image.resize((size, size), Image.Resampling[resampling.upper()], box))
 
 
-def fixed_view(image: Image.Image, name: str, size: int, crop_fraction: float) -> np.ndarray:
+def fixed_view(
+    image: Image.Image, name: str, size: int, crop_fraction: float, resampling: str = "bicubic"
+) -> np.ndarray:
     """One of FIXED_VIEWS as uint8 [size, size, 3]."""
     if name == "whole":
-        return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
-    view = center_view(image, size, crop_fraction * (CLOSE_FRACTION if name == "close" else 1))
+        return np.asarray(image.resize((size, size), Image.Resampling[resampling.upper()]))
+    share = crop_fraction * (CLOSE_FRACTION if name == "close" else 1)
+    view = center_view(image, size, share, resampling)
     return view[:, ::-1] if name == "mirror" else view
 
 

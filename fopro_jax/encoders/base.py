@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import struct
+
+from fopro_jax.data.augment import IMAGENET, PixelScale, normalize
 
 Variables = dict[str, Any]
 
@@ -64,6 +66,15 @@ class Encoder(nn.Module):
     dtype: Any = jnp.float32
     remat: bool = False
 
+    # The preprocessing that the weights were trained with.
+    pixel_scale: ClassVar[PixelScale] = IMAGENET
+    resampling: ClassVar[str] = "bicubic"  # Or bilinear.
+
+    @nn.nowrap
+    def normalize(self, images: Any) -> jax.Array:
+        """uint8[..., 3] to what block 0 takes."""
+        return normalize(images, self.dtype, self.pixel_scale)
+
     @nn.nowrap
     def blocks(self) -> Sequence[Block]:
         raise NotImplementedError
@@ -89,7 +100,7 @@ class Encoder(nn.Module):
         """Runs blocks start..stop-1, which need only their own variables.
 
         Args:
-          x: float[B, H, W, 3], normalised with ImageNet's mean and deviation, if `start` is 0;
+          x: float[B, H, W, 3], from `normalize`, if `start` is 0;
             otherwise the output of block start-1.
           groups: the batch-norm groups when training; None uses the running statistics.
 

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fopro_jax.data.image_set import some
-from fopro_jax.data.word_vectors import read_word_vectors
-from fopro_jax.errors import FoproError
+from fopro_jax.encoders.word_vectors import read_word_vectors
+from fopro_jax.errors import FoproError, first_few
 
 _NUMBERING = re.compile(r"^(n\d{8}[-_. ]|\d+[.)] ?(?!\d)|0\d+[-_ ])")
 
@@ -62,8 +61,8 @@ def _from_word_vectors(texts: Sequence[str], path: str | Path) -> np.ndarray:
     found = [known([phrase]) or known(parts) for phrase, parts in zip(phrases, words, strict=True)]
     if missing := [text for text, vectors in zip(texts, found, strict=True) if not vectors]:
         raise FoproError(
-            f"{path} has no vector for any word of {some(missing, 20)}. Give these classes other "
-            "names in a name map (--names FILE), or use the sentence encoder."
+            f"{path} has no vector for any word of {first_few(missing, 20)}. Give these classes "
+            "other names in a name map (--names FILE), or use the sentence encoder."
         )
     means = np.stack([np.mean(vectors, axis=0) for vectors in found])
     return means / np.linalg.norm(means, axis=1, keepdims=True)

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fopro_jax.data.paths import check_readable
 from fopro_jax.encoders import torch_import
 from fopro_jax.encoders.base import Encoder, Variables
 from fopro_jax.encoders.bcnn import BilinearCNN
@@ -20,6 +19,7 @@ from fopro_jax.encoders.resnet12 import ResNet12
 from fopro_jax.encoders.weights import hub_file, read_state_dict
 from fopro_jax.encoders.wide_resnet import WideResNet
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.paths import check_readable
 
 
 @dataclasses.dataclass(frozen=True)

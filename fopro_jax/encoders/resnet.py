@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.convolution import max_pool
+from fopro_jax.encoders.cpu_routes.convolution import max_pool
 from fopro_jax.encoders.layers import conv_bn, pooled
 
 _DEEP_STEM_NAMES = {

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from fopro_jax.data.image_set import some
 from fopro_jax.encoders.base import Encoder, Variables, block_name
-from fopro_jax.errors import FoproError
+from fopro_jax.errors import FoproError, first_few
 
 _TORCH_LEAVES = {
     "kernel": "weight",
@@ -60,7 +59,7 @@ def find_prefix(keys: Collection[str], wanted: Collection[str], source: str) -> 
     best = [prefix for prefix in best if not _MOMENTUM_COPY.search(prefix)] or best
     if len(best) > 1 and most == len(wanted):
         raise FoproError(
-            f"{source} holds several encoders, under {some(best, 3)}. "
+            f"{source} holds several encoders, under {first_few(best, 3)}. "
             "Save the one you want in a file of its own."
         )
     return best[0]
@@ -74,7 +73,7 @@ def fill_slots(
     if missing := [prefix + key for key in slots if prefix + key not in state]:
         raise FoproError(
             f"{source} lacks {len(missing)} of the {len(slots)} arrays of {name}: "
-            f"{some(missing, 3)}. {advice}"
+            f"{first_few(missing, 3)}. {advice}"
         )
     flat = {}
     for key, slot in slots.items():
@@ -95,5 +94,7 @@ def fill_slots(
     trunk = tuple({f"{prefix}{key.partition('.')[0]}." for key in slots})
     inside = [key for key in state if key.startswith(trunk) and not key.endswith(_UNUSED_LEAVES)]
     if surplus := [key for key in inside if key.removeprefix(prefix) not in slots]:
-        raise FoproError(f"{source} has layers that {name} does not: {some(surplus, 3)}. {advice}")
+        raise FoproError(
+            f"{source} has layers that {name} does not: {first_few(surplus, 3)}. {advice}"
+        )
     return jax.device_put({"batch_stats": {}} | traverse_util.unflatten_dict(flat))

@@ -10,9 +10,9 @@ import ml_dtypes  # noqa: F401  Teaches NumPy, and so safetensors, about bfloat1
 import numpy as np
 import safetensors.numpy
 
-from fopro_jax.data import pickles
-from fopro_jax.data.paths import check_readable
 from fopro_jax.errors import FoproError
+from fopro_jax.formats import pickles
+from fopro_jax.formats.paths import check_readable
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from fopro_jax.data.vectors import unit
 from fopro_jax.fewshot import head
 from fopro_jax.fewshot.episodes import BaseClasses, Episode
 from fopro_jax.fewshot.geometry import class_means, cosine
 from fopro_jax.fewshot.scaling import Scaling, fit_scaling, scale_features
 from fopro_jax.fewshot.thin_matmul import thin_matmul
+from fopro_jax.vectors import unit
 
 
 class BasePrototypes(NamedTuple):

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from fopro_jax.data.vectors import unit
+from fopro_jax.vectors import unit
 
 
 def cosine(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from fopro_jax.data.vectors import unit
 from fopro_jax.fewshot.episodes import Episode
 from fopro_jax.fewshot.geometry import closeness, cosine, signed_power
+from fopro_jax.vectors import unit
 
 
 def protonet(episode: Episode) -> jax.Array:

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fopro_jax.data.vectors import unit
 from fopro_jax.fewshot.episodes import Episode
 from fopro_jax.fewshot.geometry import class_means, closeness, shrunk_covariance, signed_power
+from fopro_jax.vectors import unit
 
 
 class Settings(NamedTuple):

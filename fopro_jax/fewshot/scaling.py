@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from fopro_jax.data.vectors import unit
 from fopro_jax.fewshot.episodes import BaseClasses
 from fopro_jax.fewshot.geometry import class_means, shrunk_covariance, signed_power
+from fopro_jax.vectors import unit
 
 
 class Scaling(NamedTuple):

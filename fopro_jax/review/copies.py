@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fopro_jax.data.image_set import ImageSet, some
+from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Roster
+from fopro_jax.errors import first_few
 from fopro_jax.review.duplicates import NO_GROUP
 
 logger = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ def sort_copies(
         logger.warning(
             "Every web image of %s copies a test image or an image of another class. They train "
             "all the same, since nothing else could, and the test accuracy may be too high.",
-            some([web.class_names[label] for label in sorted(starved)]),
+            first_few([web.class_names[label] for label in sorted(starved)]),
         )
         held_out = {row: why for row, why in held_out.items() if roster.labels[row] not in starved}
     groups = dict(zip(grouped.tolist(), numbers[members].tolist(), strict=True))

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from fopro_jax.data.image_set import ImageSet, class_key, group_by_key, some
-from fopro_jax.data.tables import read_table, write_csv
-from fopro_jax.errors import FoproError
-from fopro_jax.webly.correction import OUTLIER
+from fopro_jax.data.image_set import ImageSet, class_key, group_by_key
+from fopro_jax.data.roster import OUTLIER
+from fopro_jax.errors import FoproError, first_few
+from fopro_jax.formats.tables import read_table, write_csv
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def read_corrections(file: str | Path, web: ImageSet) -> Corrections:
     if overruled:
         logger.warning(
             "%s: ignoring the label of %s. To move a file, set its verdict to relabel.",
-            *(file, some(overruled)),
+            *(file, first_few(overruled)),
         )
     return corrections
 
@@ -93,7 +93,7 @@ def _find_class(text: str, by_key: Mapping[str, list[str]], where: str) -> str:
     if text in names or len(names) == 1:
         return text if text in names else names[0]
     choices = names or [name for same in by_key.values() for name in same]
-    raise FoproError(f"{where}: there is no class {text!r}. Write one of {some(choices, 20)}.")
+    raise FoproError(f"{where}: there is no class {text!r}. Write one of {first_few(choices, 20)}.")
 
 
 def _name_key(name: str) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.tables import write_csv
+from fopro_jax.data.roster import OUTLIER
+from fopro_jax.formats.tables import write_csv
 from fopro_jax.review.copies import Copies
-from fopro_jax.webly.correction import OUTLIER
 from fopro_jax.webly.method import Judgement
 
 VERDICTS = ("keep", "relabel", "outlier", "unreadable")

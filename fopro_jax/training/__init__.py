@@ -1,1 +1,1 @@
-"""The loop, devices, checkpoints and the run folder."""
+"""The gradient loop, and what it needs: the feed, devices, hosts and checkpoints."""

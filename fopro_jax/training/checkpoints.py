@@ -1,11 +1,8 @@
 """Orbax checkpoints of the training state, written while training goes on."""
 
-import contextlib
 import logging
 import shutil
-import tempfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +12,8 @@ from jax.experimental import multihost_utils
 from orbax.checkpoint import v1 as ocp
 
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.trees import checksum, explaining_writes, load_tree, solo_orbax
 from fopro_jax.training import hosts
-from fopro_jax.training.run_folder import saved_steps
 from fopro_jax.webly.state import Params, TrainState
 
 logger = logging.getLogger(__name__)
@@ -40,11 +37,11 @@ class Checkpoints:
         if not hosts.is_first():
             return
         metadata = {"history": history, "frozen": self._frozen, "checksum": checksum(state)}
-        with _writing(self._directory):
+        with explaining_writes(self._directory):
             # Opened only now, because Orbax notes which steps exist, and `restore` may drop some.
             self._orbax = self._orbax or ocp.training.Checkpointer(
                 self._directory,
-                context=hosts.solo_orbax(),
+                context=solo_orbax(),
                 preservation_policy=ocp.training.preservation_policies.LatestN(2),
                 cleanup_tmp_directories=True,
             )
@@ -66,7 +63,7 @@ class Checkpoints:
     def close(self) -> None:
         """Waits for the last save."""
         if self._orbax:
-            with _writing(self._directory):
+            with explaining_writes(self._directory):
                 self._orbax.close()
 
     def _latest(self, blank: Callable[[int], TrainState]) -> tuple[TrainState, History] | None:
@@ -91,55 +88,12 @@ class Checkpoints:
         return None
 
 
-def checksum(tree: Any) -> int:
-    """Of the arrays' bytes, in any order. Orbax does not notice every flipped bit."""
-    return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(tree)) % 2**32
-
-
-def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
-    """`ocp.save` for one host alone. That function waits for all, whatever its context says."""
-    with (
-        _writing(path),
-        tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch,
-    ):
-        with ocp.training.Checkpointer(
-            Path(scratch).resolve(), context=hosts.solo_orbax()
-        ) as orbax:
-            orbax.save(0, tree, custom_metadata=metadata | {"checksum": checksum(tree)})
-        shutil.rmtree(path, ignore_errors=True)
-        Path(scratch, "0").rename(path)
-
-
-def load_tree(path: Path, like: Any = None) -> tuple[Any, dict[str, Any]]:
-    """A checkpoint's arrays and metadata."""
-    damaged = FoproError(f"{path} is damaged. Copy it again, or train again with --overwrite.")
-    try:
-        with hosts.solo_orbax():
-            metadata = dict(ocp.metadata(path.resolve()).custom_metadata)
-            tree = ocp.load(path.resolve(), like)
-    except (MemoryError, PermissionError):
-        raise
-    except Exception as error:  # Orbax and TensorStore raise many kinds.
-        raise damaged from error
-    if metadata.pop("checksum", None) != checksum(tree):
-        raise damaged
-    return tree, metadata
-
-
 def latest_params(directory: Path) -> Params:
     """The weights in a run's last checkpoint, or none if its checkpoints have been deleted."""
     steps = saved_steps(directory)
     return load_tree(directory / str(steps[-1]))[0]["params"] if steps else {}
 
 
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-        is_full = any(words in str(error) for words in ("No space", "quota", "too large"))
-        cause = "the disk is full" if is_full else str(error).splitlines()[0][:200]
-        raise FoproError(
-            f"Saving {path} failed: {cause}. The last checkpoint is unharmed, and the same "
-            "command goes on from it once that is put right."
-        ) from error
+def saved_steps(checkpoints: Path) -> list[int]:
+    """The steps of the whole checkpoints, in order. One being written has a longer name."""
+    return sorted(int(path.name) for path in checkpoints.glob("[0-9]*") if path.name.isdecimal())

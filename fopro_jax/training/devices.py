@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -17,19 +16,7 @@ from fopro_jax.webly.state import Batch, Metrics, TrainState
 
 Tree = TypeVar("Tree")
 Step = Callable[[TrainState, Batch, Array], tuple[TrainState, Metrics]]
-PRECISIONS = ("auto", "float32", "bfloat16")
 _SAME, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
-
-
-def compute_dtype(precision: str) -> Any:
-    """`auto` is bfloat16 on the accelerators that have it, and float32 elsewhere."""
-    if precision != "auto":
-        return jnp.dtype(precision)
-    device = jax.local_devices()[0]
-    is_recent_gpu = (
-        "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
-    )
-    return jnp.dtype("bfloat16" if device.platform == "tpu" or is_recent_gpu else "float32")
 
 
 @contextlib.contextmanager

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from fopro_jax.cpu import usable_cores
-from fopro_jax.data.roster import Roster, Sampler
+from fopro_jax.data.roster import Roster
+from fopro_jax.progress import progress_bar
 from fopro_jax.training.devices import Devices, on_host
 from fopro_jax.training.inputs import PADDING, Inputs, Views
-from fopro_jax.training.progress import progress_bar
+from fopro_jax.webly.sampler import Sampler
 from fopro_jax.webly.state import Batch, TrainState
 
 

@@ -15,7 +15,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from orbax.checkpoint import v1 as ocp
 
 from fopro_jax.cache import cache_dir
 from fopro_jax.errors import FoproError
@@ -128,11 +127,3 @@ def all_rows(own: np.ndarray, count: int) -> np.ndarray:
             file.write(multihost_utils.process_allgather(chunk).swapaxes(0, 1).tobytes())
         file.flush()
         return np.memmap(file, own.dtype, "r", shape=(count, *shape))
-
-
-def solo_orbax() -> ocp.Context:
-    """Inside this context, Orbax reads and writes on this host and waits for no other."""
-    context = ocp.Context()
-    context.multiprocessing.primary_host = jax.process_index()
-    context.multiprocessing.active_processes = {jax.process_index()}
-    return context

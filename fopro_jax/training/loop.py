@@ -15,13 +15,12 @@ from tensorboard.summary import Writer
 
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
+from fopro_jax.interrupts import StopRequest, deferred_stop
+from fopro_jax.progress import progress_bar
 from fopro_jax.training.checkpoints import Checkpoints, History
 from fopro_jax.training.devices import on_host
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.hosts import any_host
-from fopro_jax.training.interrupts import StopRequest, deferred_stop
-from fopro_jax.training.progress import progress_bar
-from fopro_jax.training.warm_start import inherit
 from fopro_jax.webly.method import Method, Stage
 from fopro_jax.webly.state import Metrics, Params, TrainState
 
@@ -165,3 +164,14 @@ def _diverged(stage: Stage, step: int) -> FoproError:
         "stage. No checkpoint holds them. Lower the rate (--config.optimizer.learning_rate), and "
         "start again with --overwrite."
     )
+
+
+def inherit(fresh: Params, heads: Params) -> Params:
+    """`fresh`, with each part that `heads` has in the same shapes taken from there."""
+
+    def shapes(part: Params) -> Params:
+        return jax.tree.map(np.shape, part)
+
+    taken = [name for name in heads if name in fresh and shapes(heads[name]) == shapes(fresh[name])]
+    logger.info("Warm start: %s. The rest is new.", ", ".join(["encoder", *taken]))
+    return fresh | {name: heads[name] for name in taken}

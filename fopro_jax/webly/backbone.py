@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fopro_jax.data.augment import augment, normalize
+from fopro_jax.data.augment import augment
 from fopro_jax.encoders.base import BatchGroups, Encoder
 from fopro_jax.webly.collective import AXIS, positions
 from fopro_jax.webly.state import Batch, Params
@@ -44,13 +44,13 @@ class Backbone:
     def weak_view(self, batch: Batch, key: Array) -> Array:
         if self.start:
             return batch.weak.astype(jnp.float32)
-        return augment(_image_keys(batch, key, 0), batch.weak, self.weak_ops, self.encoder.dtype)
+        return self._augment(_image_keys(batch, key, 0), batch.weak, self.weak_ops)
 
     def strong_view(self, batch: Batch, key: Array) -> Array:
         assert batch.strong is not None, "The stage must ask for the strong view."
         keys = _image_keys(batch, key, 1)
         if not self.start:
-            return augment(keys, batch.strong, self.strong_ops, self.encoder.dtype)
+            return self._augment(keys, batch.strong, self.strong_ops)
         keep, shape = 1 - self.feature_dropout, batch.strong.shape[1:]
         kept = jax.vmap(lambda key: jax.random.bernoulli(key, keep, shape))(keys)
         return batch.strong.astype(jnp.float32) * kept / keep
@@ -59,7 +59,7 @@ class Backbone:
         """The weak view with nothing done to it, for judging."""
         if self.start:
             return batch.weak.astype(jnp.float32)
-        return normalize(batch.weak, self.encoder.dtype)
+        return self.encoder.normalize(batch.weak)
 
     def groups(self, batch: Batch, shuffle_key: Array | None = None) -> BatchGroups:
         """Runs of the global batch, or with a key a random partition: shuffled batch norm."""
@@ -92,6 +92,9 @@ class Backbone:
         """Features [B, D] under the running statistics."""
         variables = {"params": params, "batch_stats": stats}
         return jnp.asarray(self.encoder.apply(variables, view, start=self.start))
+
+    def _augment(self, keys: Array, images: Array, ops: tuple[str, ...]) -> Array:
+        return augment(keys, images, ops, self.encoder.dtype, self.encoder.pixel_scale)
 
 
 def _image_keys(batch: Batch, key: Array, view: int) -> Array:

@@ -9,14 +9,14 @@ import numpy as np
 import optax
 from jax import Array
 
-from fopro_jax.data.roster import Roster
-from fopro_jax.data.vectors import unit
+from fopro_jax.data.roster import OUTLIER, Roster
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
+from fopro_jax.vectors import unit
 from fopro_jax.webly import calibration, heads, losses, whitening
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.collective import AXIS, descend, mean_share
-from fopro_jax.webly.correction import OUTLIER, at_label
+from fopro_jax.webly.correction import at_label
 from fopro_jax.webly.evidence import Evidence, about_the_shots, about_the_web
 from fopro_jax.webly.fopro_step import (
     ILLUMINATION,

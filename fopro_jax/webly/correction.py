@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-OUTLIER = -1
+from fopro_jax.data.roster import OUTLIER
 
 
 def at_label(values: Array, labels: Array) -> Array:

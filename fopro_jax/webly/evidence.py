@@ -8,7 +8,7 @@ from flax import struct
 from ml_collections import ConfigDict
 
 from fopro_jax.data.roster import Roster
-from fopro_jax.data.vectors import unit_rows
+from fopro_jax.vectors import unit_rows
 from fopro_jax.webly import anchoring, calibration, looks, whitening
 
 # Fewer web images than this make no prototype worth judging by.

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from fopro_jax.data.roster import OUTLIER
 from fopro_jax.encoders.base import Variables
 from fopro_jax.webly import losses, memory
 from fopro_jax.webly.collective import descend, gather, mean_share
-from fopro_jax.webly.correction import OUTLIER
 from fopro_jax.webly.method import Method, Stage
 from fopro_jax.webly.state import Batch, Metrics, Params, TrainState
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fopro_jax.data.vectors import unit
+from fopro_jax.vectors import unit
 from fopro_jax.webly.state import Params
 
 _KAIMING = nn.initializers.he_uniform()

@@ -8,8 +8,8 @@ Shapes are as in `whitening`, with L looks per folder.
 
 import numpy as np
 
-from fopro_jax.data.covariance import mean_variance, whitening_matrix
-from fopro_jax.data.vectors import unit_rows
+from fopro_jax.recipe.covariance import mean_variance, whitening_matrix
+from fopro_jax.vectors import unit_rows
 from fopro_jax.webly.whitening import FOLDS, Moments, add_moments
 
 MIN_LOOK_SIZE = 8

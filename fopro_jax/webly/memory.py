@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from fopro_jax.data.vectors import unit
 from fopro_jax.encoders.base import Variables
+from fopro_jax.vectors import unit
 
 MIN_TEMPERATURE = 0.01
 

@@ -11,15 +11,16 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
-from fopro_jax.data.roster import Roster, Sampler
-from fopro_jax.data.vectors import unit
+from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
+from fopro_jax.vectors import unit
 from fopro_jax.webly import losses
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.baselines.vanilla import Vanilla
 from fopro_jax.webly.collective import descend, gather, mean_share, positions
 from fopro_jax.webly.method import Stage
+from fopro_jax.webly.sampler import Sampler
 from fopro_jax.webly.state import Batch, Metrics, Params, TrainState
 
 _NO_IMAGE = -1  # The feed masks such a row, as it does padding.

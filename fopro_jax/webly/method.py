@@ -11,12 +11,13 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
-from fopro_jax.data.roster import Roster, Sampler
+from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.base import Variables
 from fopro_jax.webly import heads
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.correction import at_label
 from fopro_jax.webly.optimizers import create_optimizer
+from fopro_jax.webly.sampler import Sampler
 from fopro_jax.webly.state import Batch, Metrics, Params, TrainState
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fopro_jax.data.covariance import mean_variance, whitening_matrix
-from fopro_jax.data.vectors import unit_rows
+from fopro_jax.recipe.covariance import mean_variance, whitening_matrix
+from fopro_jax.vectors import unit_rows
 
 FOLDS = 5
 _TINY = 1e-6

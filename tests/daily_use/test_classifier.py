@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fopro_jax as fopro
-from fopro_jax import classifier as module
 from fopro_jax.cli.main import main
+from fopro_jax.model import classifier as module
 
 YELLOW = (230, 220, 40)
 

@@ -15,7 +15,7 @@ from fopro_jax.cli.main import main
 from fopro_jax.data import views
 from fopro_jax.data.sources import open_images
 from fopro_jax.encoders.registry import create_encoder
-from fopro_jax.training import export
+from fopro_jax.model import export
 
 WITHOUT_THE_PACKAGE = """
 import sys

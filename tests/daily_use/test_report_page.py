@@ -6,9 +6,9 @@ import json
 import pytest
 from playwright.sync_api import sync_playwright
 
+from fopro_jax.data.sources import open_source
+from fopro_jax.features import embedder
 from fopro_jax.review.corrections import read_corrections
-from fopro_jax.training import embedding
-from fopro_jax.training.sets import open_source
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_overrides_are_downloaded_and_obeyed(page, task, own_run, labels, tmp_pa
     assert "'=1+1" in cells
     assert not any(cell.startswith("=") for cell in cells)
 
-    monkeypatch.setattr(embedding, "_call", lambda *_: pytest.fail("Features were recomputed."))
+    monkeypatch.setattr(embedder, "_call", lambda *_: pytest.fail("Features were recomputed."))
     assert task.train(own_run, "--corrections", file) == 0
     expected = {
         task.odd_name: ("keep", "=1+1"),

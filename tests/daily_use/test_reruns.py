@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from fopro_jax.data.tables import write_csv
-from fopro_jax.training import job
-from fopro_jax.training.screening import gather_corrections, hold_out_copies
-from fopro_jax.training.sets import open_sets
+from fopro_jax.formats.tables import write_csv
+from fopro_jax.jobs import train as job
+from fopro_jax.jobs.inputs import open_sets
+from fopro_jax.jobs.screening import gather_corrections, hold_out_copies
 
 
 @pytest.fixture

@@ -91,7 +91,7 @@ def test_grey_and_lighting_have_their_stated_rates():
 
     def colours(op):
         result = np.asarray(augment(keys(2000), pixels, (op,), jnp.float32))
-        return result[:, 0, 0] * aug.IMAGENET_STD + aug.IMAGENET_MEAN
+        return result[:, 0, 0] * np.array(aug.IMAGENET.deviation) + aug.IMAGENET.mean
 
     assert np.mean(np.ptp(colours("grey"), axis=1) < 1e-5) == pytest.approx(0.2, abs=0.03)
     variances = np.linalg.eigvalsh(np.cov(colours("lighting").T))
@@ -101,6 +101,6 @@ def test_grey_and_lighting_have_their_stated_rates():
 def test_random_ops_without_colour_always_act_and_keep_the_hue():
     red = np.tile(IMAGES[0, ..., :1], (32, 14, 10, 1)) * np.uint8([1, 0, 0])
     result = np.asarray(augment(keys(32), red, ("random_ops_no_colour",), jnp.float32))
-    result = result * aug.IMAGENET_STD + aug.IMAGENET_MEAN
+    result = result * np.array(aug.IMAGENET.deviation) + aug.IMAGENET.mean
     np.testing.assert_allclose(result[..., 1], result[..., 2], atol=1e-5)
     assert np.mean(np.abs(result - red / 255).max(axis=(1, 2, 3)) > 0.01) > 0.85

@@ -12,14 +12,14 @@ import pyarrow.parquet
 import pytest
 import safetensors.numpy
 
-from fopro_jax.data.features import load_features
-from fopro_jax.data.name_maps import read_name_map
 from fopro_jax.data.sources import open_images
-from fopro_jax.data.word_vectors import read_word_vectors
 from fopro_jax.encoders.weights import read_state_dict
+from fopro_jax.encoders.word_vectors import read_word_vectors
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.feature_files import load_features
+from fopro_jax.formats.name_maps import read_name_map
+from fopro_jax.jobs.export_cleaned import read_cleaned
 from fopro_jax.review.corrections import read_corrections
-from fopro_jax.training.cleaned import read_cleaned
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format_1"
 MUTATIONS = int(os.environ.get("FOPRO_MUTATIONS", 200))

@@ -3,7 +3,8 @@ import os
 import pytest
 from PIL import Image
 
-from fopro_jax.data.sources import find_images, open_images
+from fopro_jax.data.folders import find_images
+from fopro_jax.data.sources import open_images
 from fopro_jax.errors import FoproError
 
 

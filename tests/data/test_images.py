@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
+from fopro_jax.data.folders import find_images
 from fopro_jax.data.images import UnreadableImage, decode_image, to_rgb
-from fopro_jax.data.sources import find_images
 from fopro_jax.errors import FoproError
 
 FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM"]

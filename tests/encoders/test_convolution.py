@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from fopro_jax.encoders import convolution
+from fopro_jax.encoders.cpu_routes import convolution
 
 
 def assert_same_value_and_gradients(torch, ours, theirs, x, *kernel):

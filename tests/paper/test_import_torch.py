@@ -12,9 +12,10 @@ from fopro_jax.cli.main import main
 from fopro_jax.config import load_config
 from fopro_jax.data.views import center_view
 from fopro_jax.errors import FoproError
+from fopro_jax.jobs.warm_start import load_warm_start
+from fopro_jax.model.model import Model
 from fopro_jax.training.checkpoints import latest_params
-from fopro_jax.training.model import Model
-from fopro_jax.training.warm_start import inherit, load_warm_start
+from fopro_jax.training.loop import inherit
 from fopro_jax.webly import heads
 from tests.encoders.test_parity import Reference
 

@@ -12,9 +12,9 @@ from fopro_jax.config import load_config
 from fopro_jax.encoders.base import Block, Encoder
 from fopro_jax.encoders.layers import pooled
 from fopro_jax.errors import FoproError
-from fopro_jax.experiments.fopro_study import BASELINES, PAPER_SHOTS
+from fopro_jax.jobs.settings import check_config, shot_count
+from fopro_jax.studies.fopro_study import BASELINES, PAPER_SHOTS
 from fopro_jax.training.devices import Devices
-from fopro_jax.training.settings import check_config, shot_count
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.optimizers import create_optimizer, rate_schedule
 

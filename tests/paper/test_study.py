@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from fopro_jax.cli.main import main
-from fopro_jax.experiments import fopro_study
+from fopro_jax.studies import fopro_study
 
 
 @pytest.fixture

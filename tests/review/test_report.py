@@ -8,12 +8,12 @@ from sklearn.manifold import _t_sne, trustworthiness
 from sklearn.metrics import pairwise_distances
 
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.data.vectors import unit_rows
 from fopro_jax.review import gallery, tsne
 from fopro_jax.review.copies import Copies
 from fopro_jax.review.findings import Findings, Layout, summarise_classes
 from fopro_jax.review.report import render_report
 from fopro_jax.review.verdicts import OFF_TOPIC, Verdict, count_verdicts
+from fopro_jax.vectors import unit_rows
 
 
 def findings(images, classes):

@@ -12,16 +12,16 @@ import pytest
 
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import Roster
-from fopro_jax.data.vectors import fold_channels
 from fopro_jax.encoders.base import Block, Encoder, select_blocks
 from fopro_jax.encoders.layers import conv_bn, pooled
 from fopro_jax.errors import FoproError
-from fopro_jax.experiments.fopro_study import BASELINES
+from fopro_jax.jobs.settings import check_config
+from fopro_jax.studies.fopro_study import BASELINES
 from fopro_jax.training.devices import Devices, on_host
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import CachedInputs
 from fopro_jax.training.loop import fit, start_optimizer
-from fopro_jax.training.settings import check_config
+from fopro_jax.vectors import fold_channels
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.baselines import cleannet, curriculumnet, mentornet, scc
 from fopro_jax.webly.collective import AXIS

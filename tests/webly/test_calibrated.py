@@ -9,13 +9,13 @@ from sklearn.covariance import empirical_covariance
 
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import Roster
-from fopro_jax.data.vectors import unit_rows
 from fopro_jax.errors import FoproError
-from fopro_jax.experiments.truth import calibration_error, score_flags
+from fopro_jax.studies.truth import calibration_error, score_flags
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import CachedInputs
 from fopro_jax.training.loop import fit
+from fopro_jax.vectors import unit_rows
 from fopro_jax.webly import anchoring, calibration, heads, looks, whitening
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.calibrated import CalibratedFoPro

@@ -10,8 +10,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from fopro_jax.data.vectors import unit
 from fopro_jax.encoders.base import Variables
+from fopro_jax.vectors import unit
 from fopro_jax.webly.baselines.features import survey_features
 from fopro_jax.webly.baselines.vanilla import WARM_UP, Vanilla
 from fopro_jax.webly.method import Stage, Survey

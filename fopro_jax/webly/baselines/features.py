@@ -3,7 +3,7 @@
 import numpy as np
 from jax import Array
 
-from fopro_jax.data.vectors import fold_channels
+from fopro_jax.vectors import fold_channels
 from fopro_jax.webly.method import Method, Survey
 from fopro_jax.webly.state import Batch, TrainState
 

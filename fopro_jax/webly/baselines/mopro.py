@@ -13,8 +13,8 @@ from flax import struct
 from jax import Array
 from jax.lax import stop_gradient
 
-from fopro_jax.data.vectors import unit
 from fopro_jax.encoders.base import Variables
+from fopro_jax.vectors import unit
 from fopro_jax.webly import correction, heads, losses, memory
 from fopro_jax.webly.baselines.vanilla import Vanilla
 from fopro_jax.webly.collective import descend, gather, mean_share

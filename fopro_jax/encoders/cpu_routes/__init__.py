@@ -1,0 +1,1 @@
+"""Convolution and pooling by routes that avoid XLA's slow paths on CPUs."""

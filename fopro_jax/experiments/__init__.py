@@ -1,1 +1,0 @@
-"""Jobs that read files and run whole experiments."""

@@ -1,0 +1,1 @@
+"""Frozen encoders over many images, and the cache of what they give."""

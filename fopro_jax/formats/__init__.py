@@ -1,0 +1,1 @@
+"""Tables, pickles, feature files and stored trees: reading and writing, nothing else."""

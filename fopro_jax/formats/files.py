@@ -1,0 +1,40 @@
+"""Files that appear whole or not at all, and the version of what this package stores."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from fopro_jax.errors import FoproError
+
+FORMAT_VERSION = 1
+
+
+def check_format(version: Any, run: Path) -> None:
+    if version != FORMAT_VERSION:
+        raise FoproError(
+            f"{run} has format version {version}, and this fopro_jax reads {FORMAT_VERSION}. "
+            "Upgrade fopro_jax."
+        )
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Opens a text file that takes the place of `path` only once it is whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as stream:
+        yield stream
+    partial.replace(path)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with replacing(path) as stream:
+        stream.write(json.dumps(content, indent=2) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise FoproError(f"{path} is damaged or not ours. Choose another --workdir.") from error

@@ -1,0 +1,69 @@
+"""Trees of arrays on disk, in Orbax, with a checksum."""
+
+import contextlib
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from fopro_jax.errors import FoproError
+
+
+def solo_orbax() -> ocp.Context:
+    """Inside this context, Orbax reads and writes on this host and waits for no other."""
+    context = ocp.Context()
+    context.multiprocessing.primary_host = jax.process_index()
+    context.multiprocessing.active_processes = {jax.process_index()}
+    return context
+
+
+def checksum(tree: Any) -> int:
+    """Of the arrays' bytes, in any order. Orbax does not notice every flipped bit."""
+    return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(tree)) % 2**32
+
+
+def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
+    """`ocp.save` for one host alone. That function waits for all, whatever its context says."""
+    with (
+        explaining_writes(path),
+        tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch,
+    ):
+        with ocp.training.Checkpointer(Path(scratch).resolve(), context=solo_orbax()) as orbax:
+            orbax.save(0, tree, custom_metadata=metadata | {"checksum": checksum(tree)})
+        shutil.rmtree(path, ignore_errors=True)
+        Path(scratch, "0").rename(path)
+
+
+def load_tree(path: Path, like: Any = None) -> tuple[Any, dict[str, Any]]:
+    """A checkpoint's arrays and metadata."""
+    damaged = FoproError(f"{path} is damaged. Copy it again, or train again with --overwrite.")
+    try:
+        with solo_orbax():
+            metadata = dict(ocp.metadata(path.resolve()).custom_metadata)
+            tree = ocp.load(path.resolve(), like)
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        raise damaged from error
+    if metadata.pop("checksum", None) != checksum(tree):
+        raise damaged
+    return tree, metadata
+
+
+@contextlib.contextmanager
+def explaining_writes(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        is_full = any(words in str(error) for words in ("No space", "quota", "too large"))
+        cause = "the disk is full" if is_full else str(error).splitlines()[0][:200]
+        raise FoproError(
+            f"Saving {path} failed: {cause}. The last checkpoint is unharmed, and the same "
+            "command goes on from it once that is put right."
+        ) from error

@@ -1,0 +1,166 @@
+"""From labelled images to a feature file."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from fopro_jax.config import load_config
+from fopro_jax.data.image_set import ImageSet, class_key
+from fopro_jax.data.images import UnreadableImage
+from fopro_jax.data.sources import Source, open_source
+from fopro_jax.encoders.names import are_meaningful, embed_names
+from fopro_jax.encoders.registry import create_encoder, load_variables, weights_fingerprint
+from fopro_jax.errors import FoproError, first_few
+from fopro_jax.features.embedder import Embedder
+from fopro_jax.formats.feature_files import SPLITS, FeatureSet, save_features
+from fopro_jax.formats.name_maps import rename
+from fopro_jax.jobs.settings import check_config
+from fopro_jax.model.model import Model
+from fopro_jax.precision import compute_dtype
+
+logger = logging.getLogger(__name__)
+
+_SPLIT_FOLDERS = {name: name for name in SPLITS} | {"valid": "val", "validation": "val"}
+
+
+def extract_features(
+    images: Source | Mapping[str, Source],
+    output: str | Path,
+    *,
+    config: str | ConfigDict = "default",
+    run: str | Path | None = None,
+    names: str | Path | None = None,
+) -> FeatureSet:
+    """Encodes labelled images, and writes what it returns to `output`, an .npz file.
+
+    Args:
+      images: A folder that holds `train`, `val` or `test` folders of classes; sources by these
+        names; or one source, whose classes are then all `test`.
+      config: A training config, which gives the encoder, its weights and its views.
+      run: A finished run, whose encoder and views replace the config's.
+      names: A map from class ids to names.
+    """
+    output = Path(output).expanduser()
+    if output.suffix.lower() != ".npz" or output.is_dir():
+        raise FoproError(f"Cannot write {output}. Give a file name that ends in .npz.")
+    sets = _open_splits(images if isinstance(images, Mapping) else _find_splits(images))
+    class_names = tuple(name for one in sets.values() for name in one.class_names)
+    texts = rename(class_names, names) if names else class_names
+    output.parent.mkdir(parents=True, exist_ok=True)
+    if run is None:
+        embedder, views = _configured(load_config(config) if isinstance(config, str) else config)
+    else:
+        model = Model.load(Path(run).expanduser())
+        embedder, views = model.embedder, model.views
+
+    features, labels = [], []
+    splits: list[str] = []
+    for split, one in sets.items():
+        own_features, own_labels = _encode(embedder, views, one, split)
+        features.append(own_features)
+        labels.append(own_labels + len(splits))
+        splits += [split] * len(one.class_names)
+    result = FeatureSet(
+        features=np.concatenate(features),
+        labels=np.concatenate(labels),
+        class_names=class_names,
+        class_splits=tuple(splits),
+        name_embeddings=_name_vectors(texts),
+        origin=str(output),
+    )
+    save_features(output, result)
+    return result
+
+
+def _find_splits(source: Source) -> dict[str, Source]:
+    if not isinstance(source, str | Path) or not (folder := Path(source).expanduser()).is_dir():
+        return {"test": source}
+    children = [child for child in sorted(folder.iterdir()) if _is_visible_folder(child)]
+    found = [
+        child
+        for child in children
+        if child.name.lower() in _SPLIT_FOLDERS and any(map(_is_visible_folder, child.iterdir()))
+    ]
+    # "train" is also a vehicle, so one such name among other classes proves nothing.
+    if not found or len(found) < min(2, len(children)):
+        return {"test": source}
+    splits: dict[str, Source] = {_SPLIT_FOLDERS[child.name.lower()]: child for child in found}
+    if others := [child.name for child in children if child not in splits.values()]:
+        logger.warning("%s: leaving out %s beside the splits.", folder, first_few(others))
+    return splits
+
+
+def _is_visible_folder(path: Path) -> bool:
+    return path.is_dir() and not path.name.startswith((".", "__"))
+
+
+def _open_splits(sources: Mapping[str, Source]) -> dict[str, ImageSet]:
+    if not sources or not set(sources) <= set(SPLITS):
+        raise FoproError(f"Give images for one or more of the splits {', '.join(SPLITS)}.")
+    sets: dict[str, ImageSet] = {}
+    for split in filter(sources.__contains__, SPLITS):
+        images = open_source(sources[split])
+        # A TFDS set lists all its classes in every split.
+        present = [images.class_names[label] for label in np.unique(images.labels)]
+        for earlier in sets.values():
+            keys = set(map(class_key, earlier.class_names))
+            if shared := [name for name in present if class_key(name) in keys]:
+                raise FoproError(
+                    f"Few-shot splits must have different classes, but {earlier.origin} and "
+                    f"{images.origin} both have {first_few(shared)}. Extract one of them, or keep "
+                    "each class in one split."
+                )
+        sets[split] = images.with_classes(present)
+    return sets
+
+
+def _configured(config: ConfigDict) -> tuple[Embedder, Sequence[str]]:
+    check_config(config)
+    name, weights = config.encoder.name, config.encoder.weights
+    if weights == "random":
+        logger.warning("The encoder is untrained. Give --config.encoder.weights=FILE or --run RUN.")
+    encoder = create_encoder(name, dtype=compute_dtype(config.precision))
+    embedder = Embedder(
+        encoder=encoder,
+        variables=load_variables(name, weights, image_size=config.image_size, seed=config.seed),
+        stop=encoder.num_blocks,
+        image_size=config.image_size,
+        crop_fraction=config.views.crop_fraction,
+        fingerprint=weights_fingerprint(name, weights, config.seed),
+    )
+    return embedder, config.views.test
+
+
+def _encode(
+    embedder: Embedder, views: Sequence[str], images: ImageSet, split: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The features of the readable images, averaged over the views, and their labels."""
+    features = np.empty((len(images), *embedder.output.shape), np.float32)
+    readable = np.zeros(len(images), bool)
+    for row, result in enumerate(embedder.stream(images.read, len(images), views, split)):
+        if isinstance(result, UnreadableImage):
+            logger.warning("%s: skipping %s: %s.", images.origin, images.paths[row], result)
+        else:
+            features[row], readable[row] = result.mean(0, dtype=np.float32), True
+    if len(empty := np.setdiff1d(images.labels, images.labels[readable])):
+        lacking = first_few([images.class_names[label] for label in empty])
+        raise FoproError(f"{images.origin} has no readable image of {lacking}. Add some.")
+    return features[readable], images.labels[readable]
+
+
+def _name_vectors(names: Sequence[str]) -> np.ndarray | None:
+    if not are_meaningful(names):
+        logger.info(
+            "The class names (%s) look like ids, so the file gets no name vectors. "
+            "Give --names FILE to map them to words.",
+            first_few(names, 2),
+        )
+        return None
+    try:
+        return embed_names(names)
+    except FoproError as error:  # No network. `fopro fewshot` can still embed the names later.
+        logger.warning("The file gets no name vectors: %s", error)
+        return None

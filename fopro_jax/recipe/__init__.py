@@ -1,0 +1,1 @@
+"""The default recipe, as functions of arrays: one judges files, one fits a classifier."""

@@ -1,0 +1,1 @@
+"""The demo, few-shot evaluation, and the papers' tables."""
