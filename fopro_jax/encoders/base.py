@@ -76,6 +76,10 @@ class Encoder(nn.Module):
         return normalize(images, self.dtype, self.pixel_scale)
 
     @nn.nowrap
+    def input_shape(self, size: int) -> tuple[int, ...]:
+        return size, size, 3
+
+    @nn.nowrap
     def blocks(self) -> Sequence[Block]:
         raise NotImplementedError
 

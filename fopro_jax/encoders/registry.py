@@ -1,7 +1,6 @@
 """The image encoders by name, and their variables from wherever the user keeps them."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,17 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fopro_jax.encoders import torch_import
+from fopro_jax.encoders import dinov2, siglip, torch_import
 from fopro_jax.encoders.base import Encoder, Variables
 from fopro_jax.encoders.bcnn import BilinearCNN
 from fopro_jax.encoders.convnet import Conv4, ConvNet
-from fopro_jax.encoders.dinov2 import PATCH_SIZE, DinoV2
 from fopro_jax.encoders.resnet import ResNet
 from fopro_jax.encoders.resnet12 import ResNet12
-from fopro_jax.encoders.weights import hub_file, read_state_dict
+from fopro_jax.encoders.weights import WEIGHTS_FILE, hub_file, read_state_dict, sha256
 from fopro_jax.encoders.wide_resnet import WideResNet
 from fopro_jax.errors import FoproError
-from fopro_jax.formats.paths import check_readable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +29,18 @@ class EncoderSpec:
     size_step: int = 1
 
 
+def _transformer(module: Encoder, repo: str, patch_size: int) -> EncoderSpec:
+    return EncoderSpec(module, repo, min_size=patch_size, size_step=patch_size)
+
+
 ENCODERS: dict[str, EncoderSpec] = {
-    "dinov2_small": EncoderSpec(
-        DinoV2(pooled_layers=(9, 11)), "facebook/dinov2-small", PATCH_SIZE, PATCH_SIZE
+    "siglip2_base": _transformer(
+        siglip.SiglipVision(), "google/siglip2-base-patch16-224", siglip.PATCH_SIZE
     ),
-    "dinov2_small_cls": EncoderSpec(DinoV2(), "facebook/dinov2-small", PATCH_SIZE, PATCH_SIZE),
+    "dinov2_small": _transformer(
+        dinov2.DinoV2(pooled_layers=(9, 11)), "facebook/dinov2-small", dinov2.PATCH_SIZE
+    ),
+    "dinov2_small_cls": _transformer(dinov2.DinoV2(), "facebook/dinov2-small", dinov2.PATCH_SIZE),
     "resnet18": EncoderSpec(ResNet(depths=(2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
     "resnet50": EncoderSpec(ResNet(), "timm/resnet50.a1_in1k"),
     "resnet50d": EncoderSpec(ResNet(variant_d=True), "timm/resnet50d.ra2_in1k"),
@@ -51,6 +55,12 @@ ENCODERS: dict[str, EncoderSpec] = {
 
 def create_encoder(name: str, *, dtype: Any = jnp.float32, remat: bool = False) -> Encoder:
     return _spec(name).module.clone(dtype=dtype, remat=remat)
+
+
+def nearest_image_size(name: str, size: int) -> int:
+    """The size closest to `size` that the encoder takes; of two as close, the larger."""
+    spec = _spec(name)
+    return max(spec.min_size, (size + spec.size_step // 2) // spec.size_step * spec.size_step)
 
 
 def check_image_size(name: str, size: int) -> None:
@@ -75,9 +85,10 @@ def load_variables(name: str, weights: str, *, image_size: int, seed: int = 0) -
       seed: used by "random" only.
     """
     check_image_size(name, image_size)
-    path = _weights_file(name, weights)
+    path = weights_file(name, weights)
     if path is not None:
-        return _convert(name, read_state_dict(path), None, str(weights))
+        state = read_state_dict(path, lambda key: "text_model." not in key)
+        return _convert(name, state, None, str(weights))
     # This runs once, and optimising its random generators would take several times as long.
     init = jax.jit(
         create_encoder(name).init, compiler_options={"xla_backend_optimization_level": 0}
@@ -89,12 +100,10 @@ def load_variables(name: str, weights: str, *, image_size: int, seed: int = 0) -
 
 def weights_fingerprint(name: str, weights: str, seed: int) -> str:
     """An id of what `load_variables` returns. It follows a file's content, not its path."""
-    path = _weights_file(name, weights)
+    path = weights_file(name, weights)
     if path is None:
         return f"{name}-random-{seed}"
-    check_readable(path)
-    with path.open("rb") as file:
-        return f"{name}-{hashlib.file_digest(file, 'sha256').hexdigest()[:20]}"
+    return f"{name}-{sha256(path)[:20]}"
 
 
 def from_torch(name: str, state_dict: Mapping[str, Any], prefix: str = "") -> Variables:
@@ -102,14 +111,12 @@ def from_torch(name: str, state_dict: Mapping[str, Any], prefix: str = "") -> Va
     return _convert(name, state_dict, prefix, "this checkpoint")
 
 
-def _spec(name: str) -> EncoderSpec:
-    if name not in ENCODERS:
-        raise FoproError(f"There is no encoder '{name}'. Choose from: {', '.join(ENCODERS)}.")
-    return ENCODERS[name]
+def weights_file(name: str, weights: str, beside: str | None = None) -> Path | None:
+    """The file that `weights` stands for, downloaded if need be; None for random weights.
 
-
-def _weights_file(name: str, weights: str) -> Path | None:
-    """The file that `weights` stands for, downloaded if need be; None for random weights."""
+    Args:
+      beside: the name of a file in the same repository or folder, to return instead.
+    """
     repo = _spec(name).repo
     if weights == "random":
         return None
@@ -119,16 +126,24 @@ def _weights_file(name: str, weights: str) -> Path | None:
                 f"{name} has no pretrained weights on the hub. "
                 "Set its weights to 'random', or to a .safetensors or PyTorch file."
             )
-        return hub_file(repo)
+        return hub_file(repo, beside or WEIGHTS_FILE)
     if str(weights).startswith("hf:"):
-        return hub_file(weights.removeprefix("hf:"))
+        return hub_file(weights.removeprefix("hf:"), beside or WEIGHTS_FILE)
     path = Path(weights).expanduser()
     if not path.is_file():
         raise FoproError(
             f"The weights '{weights}' are not a file. Give 'pretrained', 'random', "
             "'hf:owner/repo', or the path of a .safetensors or PyTorch file."
         )
-    return path
+    if beside and not path.with_name(beside).is_file():
+        raise FoproError(f"There is no {beside} beside {path}. Copy it from the same repository.")
+    return path.with_name(beside or path.name)
+
+
+def _spec(name: str) -> EncoderSpec:
+    if name not in ENCODERS:
+        raise FoproError(f"There is no encoder '{name}'. Choose from: {', '.join(ENCODERS)}.")
+    return ENCODERS[name]
 
 
 def _convert(name: str, state: Mapping[str, Any], prefix: str | None, source: str) -> Variables:

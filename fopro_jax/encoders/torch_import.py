@@ -32,10 +32,10 @@ class Slot(NamedTuple):
     axes: tuple[int, ...]
 
 
-def torch_slots(encoder: Encoder, image_size: int) -> dict[str, Slot]:
+def torch_slots(encoder: Encoder, size: int) -> dict[str, Slot]:
     """Every PyTorch key that the encoder needs. It traces the encoder and computes nothing."""
-    images = jax.ShapeDtypeStruct((1, image_size, image_size, 3), jnp.float32)
-    shapes = jax.eval_shape(lambda x: encoder.init(jax.random.key(0), x), images)
+    inputs = jax.ShapeDtypeStruct((1, *encoder.input_shape(size)), jnp.float32)
+    shapes = jax.eval_shape(lambda x: encoder.init(jax.random.key(0), x), inputs)
     blocks = {block_name(index): block for index, block in enumerate(encoder.blocks())}
     slots = {}
     for path, like in traverse_util.flatten_dict(shapes).items():

@@ -1,14 +1,17 @@
 """Finds weight files, on disk or on the Hugging Face hub, and reads them without PyTorch."""
 
+import contextlib
+import hashlib
 import logging
+import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy, and so safetensors, about bfloat16.
 import numpy as np
-import safetensors.numpy
+import safetensors
 
 from fopro_jax.errors import FoproError
 from fopro_jax.formats import pickles
@@ -16,8 +19,10 @@ from fopro_jax.formats.paths import check_readable
 
 logger = logging.getLogger(__name__)
 
+WEIGHTS_FILE = "model.safetensors"
 
-def hub_file(repo: str, filename: str = "model.safetensors") -> Path:
+
+def hub_file(repo: str, filename: str = WEIGHTS_FILE) -> Path:
     """The local copy of a file on the hub. A cached file costs no network request."""
     import huggingface_hub as hub
     from huggingface_hub import errors
@@ -43,13 +48,44 @@ def hub_file(repo: str, filename: str = "model.safetensors") -> Path:
         ) from error
 
 
-def read_state_dict(path: Path) -> dict[str, np.ndarray]:
-    """Every array in a safetensors or PyTorch file. Nested keys are joined with dots."""
+def sha256(path: Path) -> str:
+    """Of a file's content. The hub's cache names a large file by it, which saves reading that."""
+    check_readable(path)
+    blob = path.resolve()
+    if blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name):
+        return blob.name
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_state_dict(
+    path: Path, wanted: Callable[[str], bool] = lambda key: True
+) -> dict[str, np.ndarray]:
+    """The `wanted` arrays of a safetensors or PyTorch file. Nested keys are joined with dots."""
     if path.suffix.lower() != ".safetensors":
-        return _flatten(pickles.load_torch(path))
+        arrays = _flatten(pickles.load_torch(path))
+        return {key: arrays[key] for key in filter(wanted, arrays)}
+    with _open_safetensors(path) as file:
+        return {key: file.get_tensor(key) for key in filter(wanted, file.keys())}
+
+
+def read_rows(path: Path, key: str, rows: np.ndarray) -> np.ndarray:
+    """float32[len(rows), W] from a table in a safetensors file. No other row is read."""
+    with _open_safetensors(path) as file:
+        table = file.get_slice(key)
+        if rows.max() >= (count := table.get_shape()[0]):
+            raise FoproError(
+                f"In {path}, {key} has only {count} rows. Use the tokenizer of these weights."
+            )
+        return np.concatenate([table[row : row + 1] for row in rows.tolist()]).astype(np.float32)
+
+
+@contextlib.contextmanager
+def _open_safetensors(path: Path) -> Iterator[Any]:
     check_readable(path)
     try:
-        return safetensors.numpy.load_file(path)
+        with safetensors.safe_open(path, "numpy") as file:
+            yield file
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise FoproError(
             f"{path} cannot be read as a safetensors file ({error}). Download or save it again."

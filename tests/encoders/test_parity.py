@@ -7,8 +7,8 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
-from fopro_jax.encoders.dinov2 import bicubic_matrix
 from fopro_jax.encoders.registry import ENCODERS, create_encoder, from_torch, load_variables
+from fopro_jax.encoders.transformer import bicubic_matrix
 
 
 class Reference:

@@ -1,0 +1,110 @@
+"""SigLIP 2's image tower (Tschannen et al., 2025), with the PyTorch keys of transformers.
+
+Block 0 embeds the patches, each transformer layer is one block, and the last block pools.
+Between blocks an image is float[patches, width].
+"""
+
+from functools import partial
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from fopro_jax.data.augment import PixelScale
+from fopro_jax.encoders import transformer
+from fopro_jax.encoders.base import BatchGroups, Block, Encoder
+from fopro_jax.encoders.transformer import INIT
+
+PATCH_SIZE = 16
+_TRAINED_GRID = 14  # The position embeddings are stored for 224 px.
+
+_GELU = partial(jax.nn.gelu, approximate=True)
+_MLP_NAMES = {"fc1": "mlp.fc1", "fc2": "mlp.fc2"}
+_LAYER_NAMES = _MLP_NAMES | {
+    "norm1": "layer_norm1",
+    "norm2": "layer_norm2",
+    "query": "self_attn.q_proj",
+    "key": "self_attn.k_proj",
+    "value": "self_attn.v_proj",
+    "out": "self_attn.out_proj",
+}
+_POOL_NAMES = {ours: f"head.{key}" for ours, key in _MLP_NAMES.items()} | {
+    "final_norm": "post_layernorm",
+    "probe": "head",
+    "attention": "head.attention",
+    "out": "head.attention.out_proj",
+    "norm2": "head.layernorm",
+}
+
+
+def layer_block(index: int, keep: slice = slice(None)) -> Block:
+    """Layer `index` of either tower. It computes the tokens `keep` of its output."""
+
+    def run(x: jax.Array, groups: BatchGroups | None) -> jax.Array:
+        return transformer.layer(x, keep, activation=_GELU)
+
+    return Block(run, f"encoder.layers.{index}.", _LAYER_NAMES)
+
+
+class Table(nn.Module):
+    """A learned array, under the name that PyTorch gives it."""
+
+    shape: tuple[int, ...]
+    leaf: str = "weight"
+
+    @nn.compact
+    def __call__(self) -> jax.Array:
+        return self.param(self.leaf, INIT, self.shape)
+
+
+def _embed(images: jax.Array, groups: BatchGroups | None, *, width: int) -> jax.Array:
+    patches = transformer.PatchProjection(width, PATCH_SIZE, name="patch_embedding")(images)
+    batch, rows, columns, _ = patches.shape
+    positions = Table((_TRAINED_GRID**2, width), name="position_embedding")()
+    patches += transformer.resize_positions(positions, _TRAINED_GRID, rows, columns)
+    return patches.reshape(batch, -1, width).astype(images.dtype)
+
+
+class _PackedAttention(nn.Module):
+    """torch.nn.MultiheadAttention before its output layer. One matrix holds three projections."""
+
+    @nn.compact
+    def __call__(self, query: jax.Array, tokens: jax.Array) -> jax.Array:
+        width = tokens.shape[-1]
+        weights = self.param("in_proj_weight", INIT, (3 * width, width)).reshape(3, width, width)
+        biases = self.param("in_proj_bias", nn.initializers.zeros, (3 * width,)).reshape(3, width)
+        heads = (
+            transformer.split_heads(x @ weights[i].T.astype(x.dtype) + biases[i].astype(x.dtype))
+            for i, x in enumerate((query, tokens, tokens))
+        )
+        return transformer.attend(*heads).reshape(query.shape)
+
+
+def _pool(tokens: jax.Array, groups: BatchGroups | None) -> jax.Array:
+    """[B, T, W] -> float32[B, W]: what one learned query, the probe, finds in the tokens."""
+    batch, _, width = tokens.shape
+    probe = Table((1, 1, width), "probe", name="probe")().astype(tokens.dtype)
+    x = _PackedAttention(name="attention")(
+        jnp.broadcast_to(probe, (batch, 1, width)), transformer.norm(tokens, "final_norm")
+    )
+    x = transformer.dense(x[:, 0], width, "out")
+    return (x + transformer.feed_forward(x, _GELU)).astype(jnp.float32)
+
+
+class SiglipVision(Encoder):
+    """A vision transformer on 16 px patches, for any image whose sides are multiples of 16."""
+
+    width: int = 768
+    depth: int = 12
+
+    pixel_scale: ClassVar[PixelScale] = PixelScale((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
+    resampling: ClassVar[str] = "bilinear"
+
+    @nn.nowrap
+    def blocks(self) -> list[Block]:
+        return [
+            Block(partial(_embed, width=self.width), "embeddings."),
+            *map(layer_block, range(self.depth)),
+            Block(_pool, "", _POOL_NAMES),
+        ]

@@ -1,0 +1,129 @@
+"""The parts that the transformers share: patches, positions, attention and the pre-norm layer."""
+
+from collections.abc import Callable
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+HEAD_WIDTH = 64
+INIT = nn.initializers.normal(0.02)
+NORM_EPSILON = 1e-6
+
+Activation = Callable[[jax.Array], jax.Array]
+
+
+class PatchProjection(nn.Module):
+    """A convolution whose stride is its size, as the one matrix product that it is."""
+
+    width: int
+    size: int
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> jax.Array:
+        batch, height, width, channels = images.shape
+        kernel = self.param("kernel", INIT, (self.size, self.size, channels, self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        rows, columns = height // self.size, width // self.size
+        patches = images.reshape(batch, rows, self.size, columns, -1).swapaxes(2, 3)
+        patches = patches.reshape(batch, rows, columns, -1)
+        return patches @ kernel.reshape(-1, self.width).astype(images.dtype) + bias
+
+
+def bicubic_matrix(source: int, target: int) -> np.ndarray:
+    """float32[target, source]: PyTorch's bicubic resampling, which differs from jax.image's."""
+    a = -0.75
+    centres = (np.arange(target) + 0.5) * source / target - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    d = np.abs(taps - centres[:, None])
+    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
+    matrix = np.zeros((target, source), np.float32)
+    np.add.at(matrix, (np.arange(target)[:, None], taps.clip(0, source - 1)), weights)
+    return matrix
+
+
+def resize_positions(positions: jax.Array, grid: int, rows: int, columns: int) -> jax.Array:
+    """Position embeddings [grid * grid, W] to [rows, columns, W]."""
+    return jnp.einsum(
+        "ri,cj,ijw->rcw",
+        bicubic_matrix(grid, rows),
+        bicubic_matrix(grid, columns),
+        positions.reshape(grid, grid, -1),
+        precision="highest",
+    )
+
+
+def has_flash_attention(dtype: jnp.dtype) -> bool:
+    """cuDNN's fused attention takes half precision, on NVIDIA GPUs from Ampere on."""
+    device = jax.local_devices()[0]
+    return (
+        dtype in (jnp.bfloat16, jnp.float16)
+        and "cuda" in device.client.platform_version
+        and float(device.compute_capability) >= 8
+    )
+
+
+def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+    """Softmax attention of query [B, Q, heads, d] over key and value [B, T, heads, d]."""
+    if query.shape[1] > 1 and has_flash_attention(query.dtype):
+        return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+    scores = jnp.einsum(
+        "bhqd,bhtd->bhqt", query * HEAD_WIDTH**-0.5, key, preferred_element_type=jnp.float32
+    )
+    # With `initial`, XLA's CPU backend leaves the exponential to its own, faster, code.
+    largest = scores.max(-1, keepdims=True, initial=jnp.finfo(jnp.float32).min)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(largest))
+    # Normalising after the product divides d numbers for each query instead of T.
+    mixed = (weights.astype(value.dtype) @ value) / weights.sum(-1, keepdims=True)
+    return mixed.astype(value.dtype).swapaxes(1, 2)
+
+
+def split_heads(x: jax.Array) -> jax.Array:
+    """[B, T, W] -> [B, T, heads, HEAD_WIDTH]."""
+    return x.reshape(*x.shape[:2], -1, HEAD_WIDTH)
+
+
+def dense(x: jax.Array, width: int, name: str) -> jax.Array:
+    return nn.Dense(width, dtype=x.dtype, kernel_init=INIT, name=name)(x)
+
+
+def norm(x: jax.Array, name: str) -> jax.Array:
+    return nn.LayerNorm(epsilon=NORM_EPSILON, dtype=x.dtype, name=name)(x)
+
+
+def feed_forward(x: jax.Array, activation: Activation) -> jax.Array:
+    """The second branch of a layer: a norm, then a perceptron four times as wide as x."""
+    width = x.shape[-1]
+    return dense(activation(dense(norm(x, "norm2"), 4 * width, "fc1")), width, "fc2")
+
+
+class _LayerScale(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x * self.param("lambda1", nn.initializers.ones, x.shape[-1:]).astype(x.dtype)
+
+
+def layer(
+    x: jax.Array, keep: slice = slice(None), *, activation: Activation, scaled: bool = False
+) -> jax.Array:
+    """One transformer layer on tokens [B, T, W]. It creates named Flax layers, as a block does.
+
+    Args:
+      keep: the tokens of the output to compute.
+      scaled: whether each branch has a learned scale for each channel (LayerScale).
+    """
+    batch, _, width = x.shape
+    project = partial(dense, width=width)
+
+    def scale(branch: jax.Array, name: str) -> jax.Array:
+        return _LayerScale(name=name)(branch) if scaled else branch
+
+    y = norm(x, "norm1")
+    query = split_heads(project(y[:, keep], name="query"))
+    key, value = (split_heads(project(y, name=name)) for name in ("key", "value"))
+    y = project(attend(query, key, value).reshape(batch, -1, width), name="out")
+    x = x[:, keep] + scale(y, "layer_scale1")
+    return x + scale(feed_forward(x, activation), "layer_scale2")
