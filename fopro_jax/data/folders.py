@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fopro_jax.data.class_checks import are_downloads, check_folders
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import has_image_header
 from fopro_jax.data.stores import Files
@@ -30,34 +31,40 @@ _SIDECAR_ENDINGS = (
     *(".gz", ".tmp", ".part", ".crdownload", "zone.identifier", "com.dropbox.attrs"),
     *("readme", "license", "licence"),
 )
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing", "web", "real"}
 
 
 def open_folder(folder: Path) -> ImageSet:
     """Each subfolder is a class, and holds its images at any depth. Classes are sorted."""
-    class_folders, loose = _scan(folder)
+    return _as_classes(folder, *_contents(folder))
+
+
+def open_class_or_classes(folder: Path) -> ImageSet:
+    """A folder of class folders, or one class's folder, which gives the class its name."""
+    files, loose = _contents(folder)
+    filled = [name for name in files if files[name]]
+    inside = sum(map(len, files.values()))
+    are_strays = 10 * len(loose) <= inside
+    if are_downloads(filled) or len(loose) >= inside or (len(filled) == 1 and not are_strays):
+        name = _absolute(folder).name
+        logger.info("Taking all of %s as the one class %r.", folder, name)
+        return open_as_one_class(folder, name)
+    if not are_strays:
+        raise FoproError(
+            f"{folder} holds {len(loose):,} images beside the folders {first_few(filled)}, so it "
+            "could be one class or several. If those folders are classes, move the images into "
+            "them. If all is one class, pass a folder that holds only this one."
+        )
+    return _as_classes(folder, files, loose)
+
+
+def open_as_one_class(folder: Path, name: str) -> ImageSet:
+    """The images at any depth of a folder, sorted."""
     root = folder.resolve()
-    excluded = _excluded_paths(Path(os.path.abspath(folder)))  # noqa: PTH100 (keeps link names)
-    above = {root, *root.parents}
-    files = {
-        name: [file for file in _walk(folder / name, above) if f"{name}/{file}" not in excluded]
-        for name in class_folders
-        if (folder / name).resolve() not in above
-    }
-    empty = [name for name in files if not files[name]]
-    files = {name: found for name, found in files.items() if found}
-    _check_layout(folder, files, loose)
-    if empty:
-        logger.warning("%s: leaving out folders with no images: %s.", folder, first_few(empty))
-    if loose:
-        logger.warning("%s: leaving out files in no class folder: %s.", folder, first_few(loose))
-    counts = [len(found) for found in files.values()]
+    if not (paths := _walk(folder, set(root.parents))):
+        raise FoproError(f"{folder} holds no images. Pass a folder of images.")
+    labels = np.zeros(len(paths), np.int32)
     return ImageSet(
-        paths=[f"{name}/{file}" for name, found in files.items() for file in found],
-        labels=np.repeat(np.arange(len(files), dtype=np.int32), counts),
-        class_names=tuple(files),
-        origin=str(folder),
-        store=Files(root),
+        paths=paths, labels=labels, class_names=(name,), origin=str(folder), store=Files(root)
     )
 
 
@@ -72,6 +79,47 @@ def find_images(paths: Iterable[str | Path]) -> list[Path]:
         else:
             raise FoproError(f"{path} holds no images. Pass image files, or folders of them.")
     return list(dict.fromkeys(found))
+
+
+def _contents(folder: Path) -> tuple[dict[str, list[str]], list[str]]:
+    """The images within each subfolder, and those beside the subfolders."""
+    subfolders, loose = _scan(folder)
+    root, excluded = folder.resolve(), _excluded_paths(_absolute(folder))
+    above = {root, *root.parents}
+    files = {
+        name: [file for file in _walk(folder / name, above) if f"{name}/{file}" not in excluded]
+        for name in subfolders
+        if (folder / name).resolve() not in above
+    }
+    return files, loose
+
+
+def _as_classes(folder: Path, files: dict[str, list[str]], loose: list[str]) -> ImageSet:
+    empty = [name for name in files if not files[name]]
+    files = {name: found for name, found in files.items() if found}
+    if not files:
+        problem = "holds images but no class folders" if loose else "holds no images"
+        raise FoproError(
+            f"{folder} {problem}. Pass a folder with one subfolder per class, "
+            "such as photos/ for photos/cat/1.jpg."
+        )
+    check_folders(folder, files)
+    if empty:
+        logger.warning("%s: leaving out folders with no images: %s.", folder, first_few(empty))
+    if loose:
+        logger.warning("%s: leaving out files in no class folder: %s.", folder, first_few(loose))
+    counts = [len(found) for found in files.values()]
+    return ImageSet(
+        paths=[f"{name}/{file}" for name, found in files.items() for file in found],
+        labels=np.repeat(np.arange(len(files), dtype=np.int32), counts),
+        class_names=tuple(files),
+        origin=str(folder),
+        store=Files(folder.resolve()),
+    )
+
+
+def _absolute(folder: Path) -> Path:
+    return Path(os.path.abspath(folder))  # noqa: PTH100 (keeps the names of links)
 
 
 def _walk(top: Path, above: set[Path]) -> list[str]:
@@ -119,27 +167,3 @@ def _excluded_paths(folder: Path) -> set[str]:
     paths = {line.strip().split(": ")[0].removeprefix("./") for line in read_lines(listing)} - {""}
     logger.info("Leaving out the %d files that %s names.", len(paths), listing)
     return {path.removeprefix(f"{folder.name}/") for path in paths}
-
-
-def _check_layout(folder: Path, files: dict[str, list[str]], loose: list[str]) -> None:
-    """Catches a folder one level too deep or too high."""
-    if not files:
-        problem = "holds images but no class folders" if loose else "holds no images"
-        raise FoproError(
-            f"{folder} {problem}. Pass a folder with one subfolder per class, "
-            "such as photos/ for photos/cat/1.jpg."
-        )
-    # "train" is also a vehicle, so one such name among other classes proves nothing.
-    splits = [name for name in files if name.lower() in _SPLIT_NAMES]
-    nested = [name for name in files if all("/" in file for file in files[name])]
-    nested_splits = [name for name in splits if name in nested]
-    if len(nested_splits) >= min(2, len(files)) or len(splits) == len(files) > 1:
-        example = min(splits, key=lambda name: name.lower() not in ("train", "web"))
-        raise FoproError(
-            f"{folder} holds the splits {first_few(splits)}, not classes. "
-            f"Pass one of them, such as {folder / example}."
-        )
-    if len(files) == len(nested) == 1:
-        logger.warning(
-            "%s has one class. If the classes are inside it, pass %s.", folder, folder / nested[0]
-        )

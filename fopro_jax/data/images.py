@@ -61,19 +61,21 @@ def decode_image(data: bytes, min_side: int | None = None) -> Image.Image:
 def to_rgb(image: Any) -> Image.Image:
     """A PIL image or an array as upright RGB. The argument is not changed.
 
-    Arrays are [H, W] or [H, W, 1 to 4]: integers from 0 to 255, uint16, or floats from 0 to 1
-    (from 0 to 255 if any is above 2).
+    Arrays are [H, W], [H, W, 1 to 4] or [1 to 4, H, W]: integers from 0 to 255, uint16, or floats
+    from 0 to 1 (from 0 to 255 if any is above 2).
     """
     if isinstance(image, Image.Image):
         return _flatten(ImageOps.exif_transpose(image))
     array = np.asarray(image)
+    if array.ndim == 3 and array.shape[0] <= 4 < array.shape[-1]:
+        array = np.moveaxis(array, 0, -1)
     if array.ndim == 3 and array.shape[-1] == 1:
         array = array[..., 0]
     has_image_shape = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)
     if not has_image_shape or array.size == 0 or array.dtype.kind not in "buif":
         raise FoproError(
-            "An image must be a PIL image, or numbers of shape [height, width] or "
-            f"[height, width, 1 to 4 channels]; got {array.dtype} of shape {array.shape}."
+            "An image must be a PIL image, or numbers of shape [height, width], with any "
+            f"1 to 4 channels first or last; got {array.dtype} of shape {array.shape}."
         )
     white = 65535 if array.dtype == np.uint16 else 255
     if not -0.25 <= array.min() <= array.max() <= white + 0.5:  # Resizing can overshoot a little.
@@ -82,6 +84,24 @@ def to_rgb(image: Any) -> Image.Image:
             "Pass the image before normalisation, with values from 0 to 1 or from 0 to 255."
         )
     return _flatten(Image.fromarray(_to_8_bits(array, white)))
+
+
+def split_batch(array: Any) -> list[Any]:
+    """The single images of an array, for `to_rgb`. One image gives a list of one.
+
+    [3, H, W] is one colour image, as PyTorch lays it out. Other [B, H, W] are grey images.
+    """
+    shape = tuple(array.shape)
+    if len(shape) == 2 or (len(shape) == 3 and (shape[-1] <= 4 or shape[0] == 3)):
+        return [array]
+    if len(shape) == 3 and shape[0] == 4:
+        raise FoproError(
+            f"An array of shape {shape} could be one RGBA image or four grey ones. "
+            "Pass [array] for one image, or list(array) for four."
+        )
+    if not shape:
+        raise FoproError("An image must have a height and a width; got a single number.")
+    return list(array)
 
 
 def has_image_header(file: str | Path) -> bool:

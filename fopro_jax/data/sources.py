@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fopro_jax.data.folders import open_folder
+from fopro_jax.data.class_checks import check_labels
+from fopro_jax.data.folders import open_as_one_class, open_class_or_classes, open_folder
 from fopro_jax.data.image_set import ImageSet, group_by_key
 from fopro_jax.data.images import has_image_header
 from fopro_jax.data.lists import open_list
@@ -29,11 +30,12 @@ def open_images(
         class_names: Another set's classes, to which a list's integer labels then refer.
             To match classes by name, call `with_classes` on the result.
     """
-    if str(spec).startswith("tfds:"):
+    if _is_tfds(spec):
         from fopro_jax.data.tfds import open_tfds  # Importing TFDS takes seconds.
 
         images = open_tfds(str(spec), existing_path(root) if root else None)
-    elif (path := existing_path(spec)).is_dir():
+        return _checked(images, check_names=False)  # Its labels cannot be renamed.
+    if (path := existing_path(spec)).is_dir():
         images = open_folder(path)
     elif path.is_file() and (has_image_header(path) or path.suffix in (".zip", ".gz", ".tar")):
         raise FoproError(
@@ -41,16 +43,8 @@ def open_images(
         )
     else:
         images = open_list(path, existing_path(root) if root else path.parent, class_names)
-
-    if len(images.class_names) > MAX_CLASSES:
-        raise FoproError(
-            f"{spec} has {len(images.class_names):,} classes; the limit is {MAX_CLASSES:,}. "
-            "Check that its labels are classes, not the names of single images."
-        )
-    for names in group_by_key(images.class_names).values():
-        if len(names) > 1:
-            logger.warning("%s: %s count as separate classes.", spec, first_few(names))
-    return images
+    # A set that follows another's classes is checked against those.
+    return _checked(images, check_names=class_names is None)
 
 
 class Located(NamedTuple):
@@ -71,3 +65,35 @@ def open_source(source: Source, class_names: tuple[str, ...] | None = None) -> I
         spec, root = source if isinstance(source, Located) else (source, None)
         images = open_images(spec, root, class_names)
     return images if class_names is None else images.with_classes(class_names)
+
+
+def open_classes(source: Source) -> ImageSet:
+    """As `open_source`, but a folder may also be that of one class, which is named after it."""
+    if isinstance(source, str | Path) and not _is_tfds(source) and existing_path(source).is_dir():
+        return _checked(open_class_or_classes(existing_path(source)), check_names=True)
+    return open_source(source)
+
+
+def open_unlabelled(folder: str | Path) -> ImageSet:
+    """The images at any depth of a folder, all of the one class ""."""
+    if not (path := existing_path(folder)).is_dir():
+        raise FoproError(f"{folder} is a file. Pass a folder of images.")
+    return open_as_one_class(path, "")
+
+
+def _is_tfds(spec: str | Path) -> bool:
+    return str(spec).startswith("tfds:")
+
+
+def _checked(images: ImageSet, check_names: bool) -> ImageSet:
+    if len(images.class_names) > MAX_CLASSES:
+        raise FoproError(
+            f"{images.origin} has {len(images.class_names):,} classes; the limit is "
+            f"{MAX_CLASSES:,}. Check that its labels are classes, not the names of single images."
+        )
+    if check_names:
+        check_labels(images)
+    for names in group_by_key(images.class_names).values():
+        if len(names) > 1:
+            logger.warning("%s: %s count as separate classes.", images.origin, first_few(names))
+    return images

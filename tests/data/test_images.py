@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from fopro_jax.data.folders import find_images
-from fopro_jax.data.images import UnreadableImage, decode_image, to_rgb
+from fopro_jax.data.images import UnreadableImage, decode_image, split_batch, to_rgb
 from fopro_jax.errors import FoproError
 
 FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM"]
@@ -151,11 +151,25 @@ def test_arrays_of_any_usual_type_agree():
 
 
 @pytest.mark.parametrize(
-    "array", [np.zeros((3, 8, 8)), np.full((8, 8), -2.0), np.full((8, 8), np.nan), "cat.jpg"]
+    "array", [np.zeros((5, 8, 8)), np.full((8, 8), -2.0), np.full((8, 8), np.nan), "cat.jpg"]
 )
 def test_arrays_that_are_not_pictures_are_refused(array):
     with pytest.raises(FoproError):
         to_rgb(array)
+
+
+def test_a_batch_splits_into_its_images_wherever_the_channels_are():
+    pixels = np.asarray(photo())
+    first, grey = pixels.transpose(2, 0, 1), pixels[..., 0]
+    for array, count in [(pixels, 1), (first, 1), ([pixels] * 3, 3), ([first] * 4, 4)]:
+        np.testing.assert_array_equal(
+            [*map(to_rgb, split_batch(np.array(array)))], [pixels] * count
+        )
+    for array, count in [(grey, 1), ([grey], 1), ([grey] * 5, 5), ([[grey]] * 3, 3)]:
+        images = np.array([*map(to_rgb, split_batch(np.array(array)))])
+        np.testing.assert_array_equal(images[..., 1], [grey] * count)
+    with pytest.raises(FoproError, match="one RGBA image or four"):
+        split_batch(np.array([grey] * 4))
 
 
 def test_real_files_load_and_their_orientations_agree(shared):
