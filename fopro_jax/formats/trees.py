@@ -18,8 +18,9 @@ from fopro_jax.errors import FoproError
 def solo_orbax() -> ocp.Context:
     """Inside this context, Orbax reads and writes on this host and waits for no other."""
     context = ocp.Context()
-    context.multiprocessing.primary_host = jax.process_index()
-    context.multiprocessing.active_processes = {jax.process_index()}
+    if jax.process_count() > 1:  # Before 0.12.13, Orbax cannot save with `active_processes`.
+        context.multiprocessing.primary_host = jax.process_index()
+        context.multiprocessing.active_processes = {jax.process_index()}
     return context
 
 

@@ -10,6 +10,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from importlib import metadata
 from typing import Any
 
 import jax
@@ -51,6 +52,12 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
 
 
 def _initialize(**how: Any) -> None:
+    orbax = metadata.version("orbax-checkpoint")
+    if tuple(map(int, re.findall(r"\d+", orbax))) < (0, 12, 13):
+        raise FoproError(
+            f"Orbax {orbax} cannot save from one host among many. "
+            'Run: pip install "orbax-checkpoint>=0.12.13"'
+        )
     # That service would swallow SIGTERM, which the loop answers with a checkpoint.
     jax.config.update("jax_enable_preemption_service", False)
     # Hosts end together. One that fails alone should not wait minutes for the others.

@@ -166,6 +166,14 @@ def test_bad_launch_flags_are_named(launches, capsys, flags, message):
     assert message in capsys.readouterr().err and not launches
 
 
+def test_an_orbax_that_would_fail_at_the_first_save_is_refused_at_once(
+    launches, capsys, monkeypatch
+):
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "0.12.8")
+    assert main(["train", "--web=w", "--workdir=r", "--cluster=slurm"]) == 2
+    assert "orbax-checkpoint>=0.12.13" in capsys.readouterr().err and not launches
+
+
 def test_a_cluster_is_sought_only_by_its_name(launches, capsys):
     assert main(["train", "--web=w", "--workdir=r", "--cluster=slurm"]) == 2
     assert "not part of a slurm job" in capsys.readouterr().err
