@@ -16,6 +16,7 @@ from tensorboard.summary import Writer
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
 from fopro_jax.interrupts import StopRequest, deferred_stop
+from fopro_jax.precision import products
 from fopro_jax.progress import progress_bar
 from fopro_jax.training.checkpoints import Checkpoints, History
 from fopro_jax.training.devices import on_host
@@ -57,6 +58,7 @@ def fit(
         return jax.eval_shape(lambda encoder: start_optimizer(stage, init(encoder)), encoder)
 
     with (
+        products(method.config.precision),
         contextlib.closing(Checkpoints(workdir / "checkpoints", frozen)) as checkpoints,
         contextlib.closing(Writer(str(workdir / "logs")))
         if jax.process_index() == 0
