@@ -99,6 +99,15 @@ def rotate(image: jax.Array, draws: jax.Array) -> jax.Array:
     return _resample(image, _rotation((2 * draws[0] - 1) * np.pi / 4), jnp.zeros(2), "constant")
 
 
+def rotate_crop(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Turns by up to 45 degrees either way, and enlarges just enough to leave no empty corner."""
+    rotation = _rotation((2 * draws[0] - 1) * np.pi / 4)
+    sides = np.maximum(np.array(image.shape[1:], np.float32) - 1, 1)
+    # The turned frame's bounding box has the sides |rotation| @ sides, and must fit in the image.
+    scale = jnp.min(sides / (jnp.abs(rotation) @ sides))
+    return _resample(image, scale * rotation, jnp.zeros(2), "nearest")
+
+
 def warp(image: jax.Array, draws: jax.Array) -> jax.Array:
     """Up to 15 degrees of rotation, 15% of stretch, 0.2 of shear and 8% of shift."""
     angle, stretch_y, stretch_x, shear, shift_y, shift_x = 2 * draws[:6] - 1
@@ -138,6 +147,7 @@ OPS: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
     "grey": grey,
     "blur": blur,
     "rotate": rotate,
+    "rotate_crop": rotate_crop,
     "warp": warp,
     "lighting": lighting,
     "random_ops": random_ops,

@@ -72,6 +72,19 @@ def test_rotate_matches_scipy():
     np.testing.assert_allclose(apply(aug.rotate, IMAGE, [0.75]), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(41, 41), (31, 61)])
+@pytest.mark.parametrize("draw", [0, 0.3, 0.5, 0.9])
+def test_rotate_crop_is_the_largest_turned_frame_inside_the_image(shape, draw):
+    # Each pixel holds its own place, so the result says where it was read.
+    places = np.float32(np.moveaxis(np.indices(shape), 0, -1)) - (np.array(shape) - 1) / 2
+    read = apply(aug.rotate_crop, np.dstack([places, np.ones(shape)]), [draw])
+    np.testing.assert_allclose(read[..., 2], 1, atol=1e-5)
+    down, right = read[11, 10, :2] - read[10, 10, :2], read[10, 11, :2] - read[10, 10, :2]
+    assert np.degrees(np.arctan2(down[1], down[0])) == pytest.approx(90 * draw - 45, abs=0.01)
+    np.testing.assert_allclose(read[..., :2], places @ [down, right], atol=0.01)
+    assert np.min(places[-1, -1] - np.abs(read[..., :2]).max((0, 1))) < 0.01
+
+
 def test_warp_is_the_identity_at_its_centre_and_shifts_by_a_share():
     image = np.tile(IMAGE, (3, 2, 1))[:25, :25]
     np.testing.assert_allclose(apply(aug.warp, image, [0.5] * 6), image, atol=1e-5)
