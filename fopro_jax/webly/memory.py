@@ -41,6 +41,7 @@ class Prototypes(struct.PyTreeNode):
 
 def follow(average: Variables, online: Variables, momentum: float) -> Variables:
     """Eq 1, on weights and batch statistics alike."""
+    # optax.incremental_update rounds differently, so stored runs would not resume exactly.
     return jax.tree.map(lambda old, new: old + (1 - momentum) * (new - old), average, online)
 
 

@@ -44,6 +44,7 @@ def create_optimizer(
             for name, part in params.items()
         }
 
+    # Two masks, because optax.partition's state has another shape than stored checkpoints'.
     return optax.chain(
         optax.add_decayed_weights(settings.weight_decay),
         OPTIMIZERS[settings.name],
