@@ -31,6 +31,8 @@ def large_scale(classes: int, shots: str) -> ConfigDict:
     config.image_size = 224
     config.batch_size = 256
     config.epochs = (15.0, 5.0, 10.0, 30.0)
+    # The authors draw a quarter of each class, and their sampler repeats it to the full length.
+    config.epoch_share = 0.25
     config.encoder.name = "resnet50"
     # Not `pretrained`: those weights have seen all of ImageNet, the real domain of this task.
     config.encoder.weights = "MoPro_V1_epoch90.tar"

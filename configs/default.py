@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config.shot_share = 0.25
     config.epochs = (5.0, 5.0, 5.0, 15.0)  # FoPro's four stages. Baselines train for their sum.
     config.min_epoch_steps = 20
+    config.epoch_share = 1.0  # Each epoch repeats a new draw of this share of each web class.
     config.find_copies = True  # Reads every image once before the first step.
 
     config.parallel = "jit"

@@ -15,6 +15,7 @@ def get_config(method: str = "vanilla") -> ConfigDict:
     config = _paper.large_scale(1000, shots="")
     config.method = method
     config.epochs = (0.0, 0.0, 0.0, 90.0)
+    config.epoch_share = 1.0
     config.encoder.weights = "random"
     config.views.weak.update(min_area=0.2, ops=())
     config.views.strong.update(min_area=0.2, ops=("jitter", "grey", "blur"))

@@ -3,7 +3,7 @@
 The first three of the config's `epochs` are plain training and the fourth is episodic.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -41,8 +41,10 @@ class EpisodeSampler(Sampler):
     No image is drawn twice, so a small class leaves some of its places empty.
     """
 
-    def __init__(self, roster: Roster, size: int, seed: int, ways: int, first_step: int) -> None:
-        super().__init__(roster, size, 0.0, seed)
+    def __init__(
+        self, roster: Roster, size: int, seed: int, ways: int, first_step: int, **epochs: Any
+    ) -> None:
+        super().__init__(roster, size, 0.0, seed, **epochs)
         rows = np.flatnonzero(roster.included)
         self._members = [rows[roster.labels[rows] == label] for label in range(roster.classes)]
         self._size, self._seed, self._ways, self._first_step = size, seed, ways, first_step
@@ -76,7 +78,13 @@ class MetaBaseline(Vanilla):
             raise FoproError(f"An episode needs a batch_size of {needed} or more. Raise it.")
         self.plain_steps = sum(self.stage_steps[:3])
         self.sampler = EpisodeSampler(
-            roster, config.batch_size, config.seed, settings.ways, self.plain_steps
+            roster,
+            config.batch_size,
+            config.seed,
+            settings.ways,
+            self.plain_steps,
+            epoch_share=config.epoch_share,
+            epoch_steps=self.epoch_steps,
         )
 
     def init(self, key: Array, encoder: Variables) -> TrainState:

@@ -88,13 +88,19 @@ class Method:
 
     def __init__(self, config: ConfigDict, backbone: Backbone, roster: Roster) -> None:
         self.config, self.backbone, self.roster = config, backbone, roster
-        shot_share = config.shot_share if self.shots_have_quota else 0.0
-        self.sampler = Sampler(roster, config.batch_size, shot_share, config.seed)
         # Every method gets the same number of steps, whether or not it sets shots aside.
         web_steps = -(-int(np.sum(roster.included & ~roster.trusted)) // config.batch_size)
         self.epoch_steps = max(web_steps, config.min_epoch_steps)
         self.stage_steps = [round(epochs * self.epoch_steps) for epochs in config.epochs]
         self.total_steps = sum(self.stage_steps)
+        self.sampler = Sampler(
+            roster,
+            config.batch_size,
+            config.shot_share if self.shots_have_quota else 0.0,
+            config.seed,
+            epoch_share=config.epoch_share,
+            epoch_steps=self.epoch_steps,
+        )
 
     @classmethod
     def check_size(cls, backbone: Backbone, roster: Roster) -> None:

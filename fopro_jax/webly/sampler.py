@@ -6,22 +6,40 @@ import numpy as np
 
 from fopro_jax.data.roster import Roster
 
+_FEWEST_DRAWN = 4  # Of a class's web images in an epoch, as in the authors' code.
+
 
 class Sampler:
     """The rows of each step's batch. They depend on the seed and the step, and on nothing else.
 
     With a `shot_share`, that share of every batch is shots, spread evenly through it, and every
     class's shots come up equally often. Without one, a shot is one more image.
+
+    With an `epoch_share` below 1, each run of `epoch_steps` steps repeats its own random draw:
+    that share of each class's web images, and every shot.
     """
 
-    def __init__(self, roster: Roster, batch_size: int, shot_share: float, seed: int) -> None:
+    def __init__(
+        self,
+        roster: Roster,
+        batch_size: int,
+        shot_share: float,
+        seed: int,
+        *,
+        epoch_share: float = 1.0,
+        epoch_steps: int = 1,
+    ) -> None:
         shots = np.flatnonzero(roster.included & roster.trusted)
         quota = 0
         if shot_share > 0 and len(shots):
             quota = min(max(1, round(shot_share * batch_size)), batch_size - 1)
         others = np.flatnonzero(roster.included & ~roster.trusted if quota else roster.included)
         self._is_shot = np.diff(np.arange(batch_size + 1) * quota // batch_size) > 0
-        self._streams = [(~self._is_shot, _Stream(others, (seed, 0)))]
+        stream = _Stream(others, (seed, 0))
+        if epoch_share < 1:
+            epoch_length = epoch_steps * (batch_size - quota)
+            stream = _Redrawn(others, (seed, 0), roster, epoch_share, epoch_length)
+        self._streams = [(~self._is_shot, stream)]
         if quota:
             balanced = _balanced(shots, roster.labels[shots])
             self._streams.append((self._is_shot, _Stream(balanced, (seed, 1))))
@@ -49,6 +67,30 @@ class _Stream:
         return self._rows[np.concatenate(pieces)[:count]]
 
 
+class _Redrawn(_Stream):
+    """Each epoch of `length` rows is a stream of its own draw. No `take` may span two epochs."""
+
+    def __init__(
+        self, rows: np.ndarray, seed: tuple[int, ...], roster: Roster, share: float, length: int
+    ) -> None:
+        super().__init__(rows, seed)
+        self._roster, self._share, self._length = roster, share, length
+        self._epoch = functools.lru_cache(maxsize=2)(self._draw)  # Batches are made ahead.
+
+    def take(self, start: int, count: int) -> np.ndarray:
+        epoch, offset = divmod(start, self._length)
+        return self._epoch(epoch).take(offset, count)
+
+    def _draw(self, epoch: int) -> _Stream:
+        seed, trusted = (*self._seed, epoch, 1), self._roster.trusted[self._rows]
+        web = np.random.default_rng(seed).permutation(self._rows[~trusted])
+        drawn = [
+            own[: max(int(self._share * len(own)), _FEWEST_DRAWN)]
+            for own in _by_class(web, self._roster.labels[web])
+        ]
+        return _Stream(np.concatenate([*drawn, self._rows[trusted]]), (*seed, 1))
+
+
 @functools.lru_cache(maxsize=8)
 def _permutation(size: int, seed: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(seed).permutation(size)
@@ -56,6 +98,10 @@ def _permutation(size: int, seed: tuple[int, ...]) -> np.ndarray:
 
 def _balanced(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The rows, with those of small classes repeated until all classes are equally large."""
-    counts = np.bincount(labels)
-    by_class = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(counts)[:-1])
-    return np.concatenate([np.resize(own, counts.max()) for own in by_class if len(own)])
+    by_class = _by_class(rows, labels)
+    largest = max(map(len, by_class))
+    return np.concatenate([np.resize(own, largest) for own in by_class if len(own)])
+
+
+def _by_class(rows: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
