@@ -6,8 +6,10 @@ import jax
 import numpy as np
 import optax
 import pytest
+from jax.flatten_util import ravel_pytree
 
 from fopro_jax.training.devices import Devices, on_host
+from tests.webly import by_hand
 from tests.webly.toy import BATCH, GROUP, toy_batch, toy_fopro, toy_state
 
 KEY = jax.random.PRNGKey(7)
@@ -25,11 +27,15 @@ def padded(batch, devices):
     return jax.tree.map(lambda rows: np.concatenate([rows, np.zeros_like(rows[:extra])]), batch)
 
 
-@pytest.mark.parametrize("number", [1, 2, 3, 4])
-def test_a_step_matches_the_equations_written_as_loops(need, number):
-    need("torch")
-    from tests.webly import by_hand
+def one_direction_per_array(params, seed):
+    """Trees like `params` that are random in one array, and zero in the others."""
+    rng, (leaves, tree) = np.random.default_rng(seed), jax.tree.flatten(params)
+    for chosen in leaves:
+        yield tree.unflatten([rng.normal(size=leaf.shape) * (leaf is chosen) for leaf in leaves])
 
+
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
+def test_a_step_matches_the_equations_written_as_loops(number):
     method, devices = toy_fopro(), Devices("jit", jax.devices()[:1])
     original = method.losses
 
@@ -53,27 +59,24 @@ def test_a_step_matches_the_equations_written_as_loops(need, number):
             [np.flatnonzero((order == group) & batch.valid).tolist() for group in (0, 1)]
             for order in (ids, np.asarray(jax.random.permutation(shuffle_key, ids)))
         )
-        weights = method.roster.class_weights
-        losses, params, labels, rules, memory = by_hand.step(
-            number, state, batch, groups, shuffled, method.config.fopro, weights, seed % 2 == 0
-        )
+        weights, settings = method.roster.class_weights, method.config.fopro
+        given = (batch, groups, shuffled, settings, weights, seed % 2 == 0)
+        losses, labels, rules, memory = by_hand.step(number, state, *given)
         rules_met |= rules
 
-        assert_close(
-            {name: metrics[name] for name in losses}, {k: v.item() for k, v in losses.items()}, 1e-4
-        )
-        assert metrics["loss"] == pytest.approx(sum(losses.values()).item(), rel=1e-4)
-        gradients = jax.tree.map(
-            lambda p: np.zeros(p.shape) if p.grad is None else p.grad.numpy(), params
-        )
-        assert_close(jax.tree.map(np.subtract, state.params, after.params), gradients, 1e-3)
+        assert_close({name: metrics[name] for name in losses}, losses, 1e-4)
+        assert metrics["loss"] == pytest.approx(sum(losses.values()), rel=1e-4)
+        gradient, _ = ravel_pytree(jax.tree.map(np.subtract, state.params, after.params))
+        for direction in one_direction_per_array(state.params, seed):
+            expected = by_hand.slope(number, state, direction, *given)
+            assert_close(gradient @ ravel_pytree(direction)[0], expected, 1e-4)
         remembered = {
             "momentum_encoder": after.memory.momentum_encoder,
             "queue": vars(after.memory.queue),
             "prototypes": vars(after.memory.prototypes),
             "batch_stats": after.batch_stats["encoder"],
         }
-        assert_close(remembered, jax.tree.map(lambda tensor: tensor.numpy(), memory), 1e-4)
+        assert_close(remembered, memory, 1e-4)
         assert after.step == state.step + 1
         for row, label in labels.items():
             assert seen_labels[-1][row] == (-1 if label is None else label)
