@@ -1,25 +1,36 @@
 import os
 import shutil
 import tarfile
-import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+import platformdirs
 import pytest
 
-# Set before JAX starts, and inherited by the subprocesses that tests launch.
-_CACHE = Path(tempfile.gettempdir()) / f"fopro-tests-{os.getuid()}"
+# Set before JAX is imported, and inherited by the subprocesses that tests launch.
+_COMPILED = platformdirs.user_cache_path("fopro-tests") / "compiled"
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE / "compiled"))
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_COMPILED))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-# Compiling takes far longer than these small programs run. Later jaxlibs lack the second flag.
-_QUICK_COMPILE = "--xla_backend_optimization_level=0"
-if version("jaxlib").startswith("0.10."):
-    _QUICK_COMPILE += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILE)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or a process takes 75% of a GPU.
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    """Only `pytest -m accelerator` sees a GPU or a TPU. Other runs get the four CPU devices."""
+    if config.option.markexpr == "accelerator":
+        return
+    import jax
+
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    jax.config.update("jax_platforms", "cpu")
+    # Compiling takes far longer than these small programs run. Later jaxlibs lack the second flag.
+    flags = "--xla_backend_optimization_level=0"
+    if version("jaxlib").startswith("0.10."):
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", flags)
 
 
 def unavailable(reason):
