@@ -68,7 +68,7 @@ def has_flash_attention(dtype: jnp.dtype) -> bool:
 def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     """Softmax attention of query [B, Q, heads, d] over key and value [B, T, heads, d]."""
     if query.shape[1] > 1 and has_flash_attention(query.dtype):
-        return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+        return _flash_attend(query, key, value)
     query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
     scores = jnp.einsum(
         "bhqd,bhtd->bhqt", query * HEAD_WIDTH**-0.5, key, preferred_element_type=jnp.float32
@@ -79,6 +79,15 @@ def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     # Normalising after the product divides d numbers for each query instead of T.
     mixed = (weights.astype(value.dtype) @ value) / weights.sum(-1, keepdims=True)
     return mixed.astype(value.dtype).swapaxes(1, 2)
+
+
+def _flash_attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+    """Under `grad`, JAX's cuDNN call refuses odd lengths. They get one more token, masked out."""
+    queries, keys = query.shape[1], key.shape[1]
+    even = (jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in (query, key, value))
+    lengths = jnp.full(key.shape[:1], keys, jnp.int32) if keys % 2 else None
+    attention = partial(jax.nn.dot_product_attention, implementation="cudnn")
+    return attention(*even, key_value_seq_lengths=lengths)[:, :queries]
 
 
 def split_heads(x: jax.Array) -> jax.Array:
