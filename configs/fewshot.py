@@ -24,7 +24,9 @@ def get_config() -> ConfigDict:
     config.names.use = "auto"  # always, never, or auto: unless they look like ids.
     config.names.map = ""  # A file from ids such as n01532829 to names.
     config.names.base_map = ""  # The same for the base classes, if their ids need another.
-    config.names.word_vectors = ""  # A word2vec or GloVe file, in place of the sentence encoder.
+    config.names.recompute = False  # Embed the names even if the file holds vectors for them.
+    config.names.weights = "pretrained"  # Of SigLIP 2; or hf:owner/repo, or a safetensors file.
+    config.names.word_vectors = ""  # A word2vec or GloVe file, in place of SigLIP 2.
 
     config.posterior = ConfigDict(posterior.Settings()._asdict())
 

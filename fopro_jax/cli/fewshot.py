@@ -36,8 +36,12 @@ def register(commands: Commands) -> None:
     add("--seed", type=int, help="(default: 0)")
     add("--names", metavar="FILE", help="a map from class ids to names")
     add(
-        "--word-vectors", metavar="FILE", help="word2vec or GloVe, in place of the sentence encoder"
+        "--recompute-names",
+        action="store_true",
+        default=None,
+        help="embed the class names with SigLIP 2, whatever vectors the file holds",
     )
+    add("--word-vectors", metavar="FILE", help="word2vec or GloVe, in place of SigLIP 2")
     add("--plot", metavar="FILE", help="draw the results, as PNG, SVG or PDF")
     add("--json", action="store_true", help="print JSON, with accuracies from 0 to 1")
     add_config(parser, "fewshot")
@@ -51,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
 
     flags = {key: getattr(args, key) for key in _SETTINGS}
     flags |= {"names.map": args.names, "names.word_vectors": args.word_vectors}
-    flags["study.plot"] = args.plot
+    flags |= {"names.recompute": args.recompute_names, "study.plot": args.plot}
     settings = args.overrides | {key: value for key, value in flags.items() if value is not None}
     config = fewshot_config(args.config, **settings)
     is_study = bool(config.study.rows) or len(args.features) > 1

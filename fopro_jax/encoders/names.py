@@ -1,6 +1,7 @@
 """Class names to vectors."""
 
 import collections
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,18 +10,30 @@ import numpy as np
 
 from fopro_jax.encoders.word_vectors import read_word_vectors
 from fopro_jax.errors import FoproError, first_few
+from fopro_jax.vectors import unit_rows
+
+NAME_ENCODER = "siglip2_base"  # What a feature file records for the vectors of `embed_names`.
 
 _NUMBERING = re.compile(r"^(n\d{8}[-_. ]|\d+[.)] ?(?!\d)|0\d+[-_ ])")
 
 
-def embed_names(names: Sequence[str], word_vectors: str | Path | None = None) -> np.ndarray:
-    """Unit vectors [len(names), e], from the sentence encoder or a word2vec or GloVe file."""
+def embed_names(
+    names: Sequence[str], word_vectors: str | Path | None = None, weights: str = "pretrained"
+) -> np.ndarray:
+    """Unit vectors [len(names), e], from SigLIP 2 with `weights` or a word2vec or GloVe file."""
     texts = [readable(name) for name in names]
     if word_vectors:
         return _from_word_vectors(texts, word_vectors)
-    from fopro_jax.encoders.minilm import embed_texts  # Most runs have their vectors already.
+    return _from_siglip(tuple(texts), weights).copy()
 
-    return embed_texts(texts)
+
+def centre_names(vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Unit vectors [n, e], measured from the mean of the `known` [m, e].
+
+    SigLIP 2 puts all names in a narrow cone. This spreads them out, so that cosines between names
+    tell them apart.
+    """
+    return unit_rows(vectors - known.mean(0))
 
 
 def readable(name: str) -> str:
@@ -38,6 +51,13 @@ def are_meaningful(names: Sequence[str]) -> bool:
         for name, stem in zip(names, stems, strict=True)
     ]
     return 2 * sum(is_id) < len(names)
+
+
+@functools.lru_cache(maxsize=4)  # A study asks for the same names in each cell of its table.
+def _from_siglip(texts: tuple[str, ...], weights: str) -> np.ndarray:
+    from fopro_jax.encoders.siglip_text import embed_texts  # Most runs have their vectors already.
+
+    return embed_texts(texts, weights)
 
 
 def _from_word_vectors(texts: Sequence[str], path: str | Path) -> np.ndarray:
@@ -62,7 +82,7 @@ def _from_word_vectors(texts: Sequence[str], path: str | Path) -> np.ndarray:
     if missing := [text for text, vectors in zip(texts, found, strict=True) if not vectors]:
         raise FoproError(
             f"{path} has no vector for any word of {first_few(missing, 20)}. Give these classes "
-            "other names in a name map (--names FILE), or use the sentence encoder."
+            "other names in a name map (--names FILE), or leave out --word-vectors."
         )
     means = np.stack([np.mean(vectors, axis=0) for vectors in found])
     return means / np.linalg.norm(means, axis=1, keepdims=True)

@@ -10,8 +10,11 @@ from fopro_jax.errors import FoproError
 from fopro_jax.formats import released_features
 from fopro_jax.formats.paths import check_readable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has no name_encoder.
 SPLITS = ("train", "val", "test")
+
+_REQUIRED = ("features", "labels", "class_names")
+_OPTIONAL = ("class_splits", "name_embeddings", "name_encoder")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,6 +27,7 @@ class FeatureSet:
         class_names: [C].
         class_splits: [C], of which `train` marks the base classes. None if the file has no splits.
         name_embeddings: float32 [C, e], or None.
+        name_encoder: What made name_embeddings, or None if that is not recorded.
         origin: The file, for messages.
     """
 
@@ -32,6 +36,7 @@ class FeatureSet:
     class_names: tuple[str, ...]
     class_splits: tuple[str, ...] | None = None
     name_embeddings: np.ndarray | None = None
+    name_encoder: str | None = None
     origin: str = "the features"
 
     def counts(self) -> np.ndarray:
@@ -43,22 +48,21 @@ class FeatureSet:
             return self
         chosen = np.array(self.class_splits) == name
         rows = chosen[self.labels]
-        return FeatureSet(
+        return dataclasses.replace(
+            self,
             features=self.features[rows],
             labels=(np.cumsum(chosen, dtype=np.int32) - 1)[self.labels[rows]],
             class_names=tuple(self.class_names[index] for index in np.flatnonzero(chosen)),
             class_splits=(name,) * int(chosen.sum()),
             name_embeddings=None if self.name_embeddings is None else self.name_embeddings[chosen],
-            origin=self.origin,
         )
 
 
 def save_features(path: str | Path, features: FeatureSet) -> None:
     """Writes an .npz file, which appears whole or not at all."""
-    fields = ("features", "labels", "class_names", "class_splits", "name_embeddings")
     arrays: dict[str, Any] = {
         field: np.asarray(value)
-        for field in fields
+        for field in _REQUIRED + _OPTIONAL
         if (value := getattr(features, field)) is not None
     }
     partial = Path(f"{path}.partial")
@@ -82,8 +86,7 @@ def load_features(path: str | Path) -> FeatureSet:
 
 
 def _read_npz(path: Path) -> dict[str, np.ndarray]:
-    required = ("features", "labels", "class_names")
-    wanted = (*required, "class_splits", "name_embeddings", "format_version")
+    wanted = (*_REQUIRED, *_OPTIONAL, "format_version")
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             arrays = {key: archive[key] for key in wanted if key in archive}
@@ -93,12 +96,12 @@ def _read_npz(path: Path) -> dict[str, np.ndarray]:
             f"{path} is not an .npz file of plain arrays ({error}). Save it again with "
             "numpy.savez, with names as strings (dtype=str), not objects."
         ) from error
-    if missing := [key for key in required if key not in arrays]:
+    if missing := [key for key in _REQUIRED if key not in arrays]:
         raise FoproError(
             f"{path} lacks {', '.join(missing)}; it holds {found}. A feature file has features "
             "[N, d], labels [N], class_names [C] and class_splits [C]."
         )
-    if not np.array_equal(arrays.pop("format_version", FORMAT_VERSION), FORMAT_VERSION):
+    if np.asarray(arrays.pop("format_version", 1)).tolist() not in range(1, FORMAT_VERSION + 1):
         raise FoproError(f"{path} is from another version of fopro_jax. Extract it again.")
     return arrays
 
@@ -110,6 +113,7 @@ def _checked(
     class_names: np.ndarray,
     class_splits: np.ndarray | None = None,
     name_embeddings: np.ndarray | None = None,
+    name_encoder: np.ndarray | None = None,
 ) -> FeatureSet:
     def require(holds: Any, key: str, array: np.ndarray, expected: str) -> None:
         if not holds:
@@ -146,11 +150,16 @@ def _checked(
         valid = is_matrix(name_embeddings) and len(name_embeddings) == classes
         require(valid, "name_embeddings", name_embeddings, f"numbers of shape [{classes}, e]")
         name_embeddings = finite("name_embeddings", name_embeddings, np.arange(classes))
+    encoder = None
+    if name_encoder is not None:
+        require(name_encoder.size == 1, "name_encoder", name_encoder, "one name")
+        (encoder,) = released_features.as_text(name_encoder.ravel())
     return FeatureSet(
         features=finite("features", features, labels),
         labels=labels,
         class_names=names,
         class_splits=splits,
         name_embeddings=name_embeddings,
+        name_encoder=encoder,
         origin=origin,
     )

@@ -11,7 +11,7 @@ from fopro_jax.config import load_config
 from fopro_jax.data.image_set import ImageSet, class_key
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.sources import Source, open_source
-from fopro_jax.encoders.names import are_meaningful, embed_names
+from fopro_jax.encoders.names import NAME_ENCODER, are_meaningful, embed_names
 from fopro_jax.encoders.registry import create_encoder, load_variables, weights_fingerprint
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.features.embedder import Embedder
@@ -63,12 +63,14 @@ def extract_features(
         features.append(own_features)
         labels.append(own_labels + len(splits))
         splits += [split] * len(one.class_names)
+    name_vectors = _name_vectors(texts)
     result = FeatureSet(
         features=np.concatenate(features),
         labels=np.concatenate(labels),
         class_names=class_names,
         class_splits=tuple(splits),
-        name_embeddings=_name_vectors(texts),
+        name_embeddings=name_vectors,
+        name_encoder=None if name_vectors is None else NAME_ENCODER,
         origin=str(output),
     )
     save_features(output, result)

@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.data.image_set import class_key
-from fopro_jax.encoders.names import are_meaningful, embed_names
+from fopro_jax.encoders.names import NAME_ENCODER, are_meaningful, centre_names, embed_names
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.feature_files import FeatureSet, load_features
 from fopro_jax.formats.name_maps import rename
@@ -43,9 +43,10 @@ def name_vectors(
     """Name vectors of the base and the novel classes in one space, or None if names are no use."""
     if settings.use == "never":
         return None, None
-    replaced = settings.map or settings.base_map or settings.word_vectors
+    sources = (settings.map, settings.base_map, settings.word_vectors)
+    replaced = settings.recompute or any(sources) or settings.weights != "pretrained"
     if not replaced and base.name_embeddings is not None and novel.name_embeddings is not None:
-        return _stored_vectors(base, novel)
+        return _comparable(*_stored_vectors(base, novel), base.name_encoder)
     base, novel = _renamed(base, settings.base_map or settings.map), _renamed(novel, settings.map)
     for classes in (novel, base):
         if settings.use == "auto" and not are_meaningful(classes.class_names):
@@ -56,8 +57,19 @@ def name_vectors(
                 first_few(classes.class_names, 2),
             )
             return None, None
-    vectors = embed_names(base.class_names + novel.class_names, settings.word_vectors)
-    return vectors[: len(base.class_names)], vectors[len(base.class_names) :]
+    names = base.class_names + novel.class_names
+    vectors = embed_names(names, settings.word_vectors, settings.weights)
+    encoder = None if settings.word_vectors else NAME_ENCODER
+    return _comparable(vectors[: len(base.class_names)], vectors[len(base.class_names) :], encoder)
+
+
+def _comparable(
+    base: np.ndarray, novel: np.ndarray, encoder: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """SigLIP 2's vectors are centred on the base classes. Any others are used as they come."""
+    if encoder != NAME_ENCODER:
+        return base, novel
+    return centre_names(base, base), centre_names(novel, base)
 
 
 def _renamed(classes: FeatureSet, name_map: str) -> FeatureSet:
@@ -68,17 +80,20 @@ def _renamed(classes: FeatureSet, name_map: str) -> FeatureSet:
 
 def _stored_vectors(base: FeatureSet, novel: FeatureSet) -> tuple[np.ndarray, np.ndarray]:
     vectors = np.asarray(base.name_embeddings), np.asarray(novel.name_embeddings)
-    if vectors[0].shape[1] != vectors[1].shape[1]:
+    kinds = [
+        f"{rows.shape[1]} dimensions from {classes.name_encoder or 'an unrecorded encoder'}"
+        for classes, rows in zip((base, novel), vectors, strict=True)
+    ]
+    if kinds[0] != kinds[1]:
         raise FoproError(
-            f"The name vectors have {vectors[0].shape[1]} dimensions in {base.origin} and "
-            f"{vectors[1].shape[1]} in {novel.origin}. Make both in the same way, or replace them "
-            "with --word-vectors FILE."
+            f"The name vectors have {kinds[0]} in {base.origin}, but {kinds[1]} in {novel.origin}, "
+            "so they cannot be compared. Add --recompute-names, or extract both files again."
         )
     for classes, rows in zip((base, novel), vectors, strict=True):
         if blank := [classes.class_names[index] for index in np.flatnonzero(~rows.any(1))]:
             raise FoproError(
                 f"{classes.origin} has a name vector of zeros for {first_few(blank)}. Fill it in, "
-                "or remove name_embeddings so that the sentence encoder is used."
+                "or add --recompute-names."
             )
     return vectors
 

@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
 
-from fopro_jax.encoders.minilm import REPO
-from fopro_jax.encoders.names import are_meaningful, embed_names, readable
+from fopro_jax.encoders.names import NAME_ENCODER, are_meaningful, embed_names, readable
+from fopro_jax.encoders.registry import ENCODERS
 from fopro_jax.errors import FoproError
 
 
-def test_the_sentence_encoder_gives_the_stored_vectors(shared, download):
-    download(REPO)
-    stored = np.load(shared("cifar_fs_resnet18.npz"))
-    vectors = embed_names(stored["class_names"][:4].tolist())
-    np.testing.assert_allclose(vectors, stored["name_embeddings"][:4], atol=1e-3)
+def test_names_give_the_vectors_that_transformers_stored(shared, download):
+    download(ENCODERS[NAME_ENCODER].repo)
+    stored = np.load(shared("features/vegetables.npz"))
+    names = [f"00{i}.{name.title()}" for i, name in enumerate(stored["class_names"][:4])]
+    embed_names(names)[:] = 0  # A caller's change must not reach the next caller.
+    np.testing.assert_allclose(embed_names(names), stored["name_vectors"][:4, 0], atol=1e-3)
 
 
 @pytest.mark.parametrize(

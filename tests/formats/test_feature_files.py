@@ -49,6 +49,17 @@ def test_a_cut_off_file_is_named(file, kept):
         load_features(file)
 
 
+def test_the_name_encoder_is_kept_and_version_1_has_none(tmp_path):
+    arrays = {"features": ROWS, "labels": LABELS, "class_names": tuple("abc")}
+    arrays |= {"class_splits": ("test",) * 3, "name_embeddings": np.eye(3)}
+    save_features(tmp_path / "new.npz", FeatureSet(**arrays, name_encoder="mine"))
+    assert load_features(tmp_path / "new.npz").split("test").name_encoder == "mine"
+    np.savez(tmp_path / "old.npz", format_version=1, **arrays)
+    old = load_features(tmp_path / "old.npz")
+    assert old.name_encoder is None
+    np.testing.assert_array_equal(old.name_embeddings, np.eye(3))
+
+
 def test_a_split_renumbers_its_classes():
     whole = FeatureSet(
         features=ROWS,
@@ -72,6 +83,8 @@ def test_a_split_renumbers_its_classes():
         ({"class_splits": ["train"]}, "must be 3 names"),
         ({"name_embeddings": np.eye(2)}, r"shape \[3, e\]"),
         ({"class_names": np.array(list("abc"), object)}, "not objects"),
+        ({"name_encoder": ["a", "b"]}, "must be one name"),
+        ({"format_version": [1, 2]}, "another version"),
         ({"format_version": 99}, "another version"),
     ],
 )

@@ -38,6 +38,14 @@ def test_the_default_beats_simpleshot(shared, name, shots, margin):
     assert default.gain_over(simpleshot)[0] >= margin
 
 
+@pytest.mark.parametrize(
+    ("name", "target"), [("mini_imagenet_conv4.npz", 0.60), ("cifar_fs_resnet18.npz", 0.83)]
+)
+def test_siglip_names_lift_one_shot_accuracy(shared, download, name, target):
+    download("google/siglip2-base-patch16-224")
+    assert evaluate_fewshot(shared(name), names={"recompute": True}).accuracy >= target
+
+
 def test_afr_does_not_depend_on_the_chunk_size(shared):
     settings = {"method": "afr", "episodes": 8, "queries": 150, "head": {"steps": 40}}
     path = shared("mini_imagenet_conv4.npz")
@@ -130,3 +138,36 @@ def test_ids_fall_back_to_features_and_say_so_until_they_are_named(write, tmp_pa
     config = fewshot_config(names=files)
     vectors = np.concatenate(name_vectors(*load_classes(file, config), config.names))
     np.testing.assert_allclose(vectors[:, 1] / vectors[:, 0], np.arange(10), rtol=1e-5)
+
+
+def vectors_of(file, **settings):
+    config = fewshot_config(**settings)
+    return np.concatenate(name_vectors(*load_classes(file, config), config.names))
+
+
+def test_only_siglips_vectors_are_centred_and_only_on_the_base_classes(write):
+    stored = np.random.default_rng(0).normal(3, size=(10, 4)).astype(np.float32)
+    np.testing.assert_array_equal(vectors_of(write(name_embeddings=stored)), stored)
+    centred = stored - stored[:5].mean(0)
+    np.testing.assert_allclose(
+        vectors_of(write(name_embeddings=stored, name_encoder="siglip2_base")),
+        centred / np.linalg.norm(centred, axis=1, keepdims=True),
+        atol=1e-5,
+    )
+
+
+def test_two_kinds_of_vectors_are_refused_until_both_are_computed_anew(write, monkeypatch, capsys):
+    asked = []
+
+    def embed(names, word_vectors, weights):
+        asked.append((names, weights))
+        return np.eye(len(names), dtype=np.float32)
+
+    monkeypatch.setattr("fopro_jax.studies.fewshot_data.embed_names", embed)
+    novel, base = write(name_encoder="siglip2_base"), write("base.npz", seed=1)
+    command = ["fewshot", "--features", novel, "--base-features", base, "--episodes=4"]
+    assert main(command) == 2
+    assert f"unrecorded encoder in {base}, but 4 dimensions from siglip2" in capsys.readouterr().err
+    assert main([*command, "--recompute-names"]) == 0
+    vectors_of(novel, names={"weights": "hf:someone/siglip"})
+    assert asked == [(tuple(NAMES), "pretrained"), (tuple(NAMES), "hf:someone/siglip")]

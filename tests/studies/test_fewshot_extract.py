@@ -4,6 +4,7 @@ from PIL import Image
 
 from fopro_jax.cli.main import main
 from fopro_jax.config import load_config
+from fopro_jax.encoders.names import embed_names
 from fopro_jax.formats.feature_files import load_features
 from fopro_jax.jobs.extract import extract_features
 from fopro_jax.jobs.settings import check_config
@@ -20,8 +21,8 @@ def draw(root, *folders, images=2):
     return str(root)
 
 
-def test_conv4_gives_the_stored_features_and_name_vectors(shared, download, tmp_path):
-    download("sentence-transformers/all-MiniLM-L6-v2")
+def test_conv4_gives_the_stored_features_and_the_names_get_vectors(shared, download, tmp_path):
+    download("google/siglip2-base-patch16-224")
     sample = shared("mini_imagenet_sample")
     rows = [f"{file},{file.parent.name}\n" for file in sorted(sample.glob("test/*/*.jpg"))[::150]]
     (tmp_path / "list.csv").write_text("path,label\n" + "".join(rows))
@@ -35,8 +36,9 @@ def test_conv4_gives_the_stored_features_and_name_vectors(shared, download, tmp_
     stored = load_features(shared("mini_imagenet_conv4.npz")).split("test")
     gaps = np.abs(found.features[:, None] - stored.features).max(-1)
     assert gaps.min(1).max() < 0.02
-    names = stored.name_embeddings[stored.labels[gaps.argmin(1)]]
-    np.testing.assert_allclose(found.name_embeddings[found.labels], names, atol=2e-3)
+    names = embed_names([stored.class_names[label] for label in stored.labels[gaps.argmin(1)]])
+    np.testing.assert_allclose(found.name_embeddings[found.labels], names, atol=1e-5)
+    assert load_features(tmp_path / "out.npz").name_encoder == "siglip2_base"
 
 
 def test_split_folders_with_a_broken_file(tmp_path, capsys):
@@ -47,7 +49,7 @@ def test_split_folders_with_a_broken_file(tmp_path, capsys):
     assert found.class_names == ("1", "2", "3", "5")
     assert found.class_splits == ("train", "train", "val", "test")
     assert found.labels.tolist() == [0, 0, 1, 2, 2, 3, 3]
-    assert found.name_embeddings is None
+    assert found.name_embeddings is found.name_encoder is None
     assert "skipping 2/0.png" in capsys.readouterr().err
 
 
