@@ -12,9 +12,10 @@ from fopro_jax.encoders import dinov2, siglip, torch_import
 from fopro_jax.encoders.base import Encoder, Variables
 from fopro_jax.encoders.bcnn import BilinearCNN
 from fopro_jax.encoders.convnet import Conv4, ConvNet
+from fopro_jax.encoders.hub import sha256
 from fopro_jax.encoders.resnet import ResNet
 from fopro_jax.encoders.resnet12 import ResNet12
-from fopro_jax.encoders.weights import WEIGHTS_FILE, hub_file, read_state_dict, sha256
+from fopro_jax.encoders.weights import find_file, read_state_dict
 from fopro_jax.encoders.wide_resnet import WideResNet
 from fopro_jax.errors import FoproError
 
@@ -87,6 +88,7 @@ def load_variables(name: str, weights: str, *, image_size: int, seed: int = 0) -
     check_image_size(name, image_size)
     path = weights_file(name, weights)
     if path is not None:
+        # Most of a SigLIP file is its other tower.
         state = read_state_dict(path, lambda key: "text_model." not in key)
         return _convert(name, state, None, str(weights))
     # This runs once, and optimising its random generators would take several times as long.
@@ -112,32 +114,16 @@ def from_torch(name: str, state_dict: Mapping[str, Any], prefix: str = "") -> Va
 
 
 def weights_file(name: str, weights: str, beside: str | None = None) -> Path | None:
-    """The file that `weights` stands for, downloaded if need be; None for random weights.
-
-    Args:
-      beside: the name of a file in the same repository or folder, to return instead.
-    """
+    """`find_file`, where `weights` may also be "pretrained", or "random", which has no file."""
     repo = _spec(name).repo
     if weights == "random":
         return None
-    if weights == "pretrained":
-        if repo is None:
-            raise FoproError(
-                f"{name} has no pretrained weights on the hub. "
-                "Set its weights to 'random', or to a .safetensors or PyTorch file."
-            )
-        return hub_file(repo, beside or WEIGHTS_FILE)
-    if str(weights).startswith("hf:"):
-        return hub_file(weights.removeprefix("hf:"), beside or WEIGHTS_FILE)
-    path = Path(weights).expanduser()
-    if not path.is_file():
+    if weights == "pretrained" and repo is None:
         raise FoproError(
-            f"The weights '{weights}' are not a file. Give 'pretrained', 'random', "
-            "'hf:owner/repo', or the path of a .safetensors or PyTorch file."
+            f"{name} has no pretrained weights on the hub. "
+            "Set its weights to 'random', or to a .safetensors or PyTorch file."
         )
-    if beside and not path.with_name(beside).is_file():
-        raise FoproError(f"There is no {beside} beside {path}. Copy it from the same repository.")
-    return path.with_name(beside or path.name)
+    return find_file(f"hf:{repo}" if weights == "pretrained" else str(weights), beside)
 
 
 def _spec(name: str) -> EncoderSpec:

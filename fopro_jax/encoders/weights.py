@@ -1,9 +1,6 @@
-"""Finds weight files, on disk or on the Hugging Face hub, and reads them without PyTorch."""
+"""Finds weight files, on disk or on the hub, and reads them without PyTorch."""
 
 import contextlib
-import hashlib
-import logging
-import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -13,49 +10,29 @@ import ml_dtypes  # noqa: F401  Teaches NumPy, and so safetensors, about bfloat1
 import numpy as np
 import safetensors
 
+from fopro_jax.encoders.hub import WEIGHTS_FILE, hub_file
 from fopro_jax.errors import FoproError
 from fopro_jax.formats import pickles
 from fopro_jax.formats.paths import check_readable
 
-logger = logging.getLogger(__name__)
 
-WEIGHTS_FILE = "model.safetensors"
+def find_file(weights: str, beside: str | None = None) -> Path:
+    """The file that "hf:owner/repo" or a path stands for, downloaded if need be.
 
-
-def hub_file(repo: str, filename: str = WEIGHTS_FILE) -> Path:
-    """The local copy of a file on the hub. A cached file costs no network request."""
-    import huggingface_hub as hub
-    from huggingface_hub import errors
-
-    try:
-        cached = hub.try_to_load_from_cache(repo, filename)
-        if isinstance(cached, str):
-            return Path(cached)
-        logger.info("Downloading %s from %s on the Hugging Face hub.", filename, repo)
-        return Path(hub.hf_hub_download(repo, filename))
-    except errors.HFValidationError as error:
-        raise FoproError(f"'{repo}' is not a hub name. Write it as hf:owner/repo.") from error
-    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError) as error:
+    Args:
+      beside: the name of a file in the same repository or folder, to return instead.
+    """
+    if weights.startswith("hf:"):
+        return hub_file(weights.removeprefix("hf:"), beside or WEIGHTS_FILE)
+    path = Path(weights).expanduser()
+    if not path.is_file():
         raise FoproError(
-            f"The Hugging Face hub has no {filename} in {repo} that you may read. Check the name, "
-            "or run `hf auth login` if the repository is private."
-        ) from error
-    except Exception as error:  # The HTTP client's errors share no base class with the hub's.
-        raise FoproError(
-            f"{repo} is not cached, and downloading it failed ({type(error).__name__}). Connect to "
-            f"the network once, or fetch https://huggingface.co/{repo}/resolve/main/{filename} "
-            "elsewhere and give that file's path as the weights."
-        ) from error
-
-
-def sha256(path: Path) -> str:
-    """Of a file's content. The hub's cache names a large file by it, which saves reading that."""
-    check_readable(path)
-    blob = path.resolve()
-    if blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name):
-        return blob.name
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+            f"The weights '{weights}' are not a file. Give 'pretrained', 'random', "
+            "'hf:owner/repo', or the path of a .safetensors or PyTorch file."
+        )
+    if beside and not path.with_name(beside).is_file():
+        raise FoproError(f"There is no {beside} beside {path}. Copy it from the same repository.")
+    return path.with_name(beside or path.name)
 
 
 def read_state_dict(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fopro_jax.encoders.base import BatchGroups, block_name, select_blocks
-from fopro_jax.encoders.registry import ENCODERS, create_encoder, load_variables
+from fopro_jax.encoders.registry import ENCODERS, create_encoder, load_variables, nearest_image_size
 
 
 @pytest.mark.parametrize("name", ENCODERS)
@@ -14,7 +14,8 @@ def test_bfloat16_training_keeps_float32_state_and_features(name):
     encoder = create_encoder(name, dtype=jnp.bfloat16)
     groups = BatchGroups(np.array([0, 0]), 1)
     init = partial(encoder.init_with_output, groups=groups, mutable=["params", "batch_stats"])
-    features, variables = jax.eval_shape(init, jax.random.key(0), np.zeros((2, 28, 28, 3)))
+    size = nearest_image_size(name, 28)
+    features, variables = jax.eval_shape(init, jax.random.key(0), np.zeros((2, size, size, 3)))
     assert features.ndim == 2
     assert {leaf.dtype for leaf in jax.tree.leaves((features, variables))} == {np.dtype("float32")}
     assert list(variables["params"]) == [block_name(i) for i in range(encoder.num_blocks)]

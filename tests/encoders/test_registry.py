@@ -1,7 +1,6 @@
 import argparse
 import shutil
 
-import huggingface_hub
 import jax
 import ml_dtypes
 import numpy as np
@@ -108,20 +107,28 @@ def test_wrong_settings(name, weights, size, message):
         registry.load_variables(name, weights, image_size=size)
 
 
-def test_the_hub_is_asked_only_for_what_is_not_cached(tmp_path, monkeypatch):
-    def no_network(*_):
-        raise huggingface_hub.errors.LocalEntryNotFoundError("no network")
+@pytest.mark.parametrize(
+    ("name", "size", "nearest"),
+    [
+        ("siglip2_base", 224, 224),
+        ("siglip2_base", 98, 96),
+        ("siglip2_base", 56, 64),
+        ("siglip2_base", 1, 16),
+        ("dinov2_small", 64, 70),
+        ("conv4", 8, 16),
+        ("resnet18", 33, 33),
+    ],
+)
+def test_nearest_image_size(name, size, nearest):
+    assert registry.nearest_image_size(name, size) == nearest
 
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", no_network)
-    with pytest.raises(FoproError, match=r"someone/net is not cached.*network"):
-        load("hf:someone/net")
 
-    repo = tmp_path / "models--someone--net"
-    (repo / "snapshots" / "abc").mkdir(parents=True)
-    (repo / "refs").mkdir()
-    (repo / "refs" / "main").write_text("abc")
-    save_file(conv4_state(), repo / "snapshots" / "abc" / "model.safetensors")
+def test_weights_come_from_a_named_repository(tmp_path, monkeypatch):
+    save_file(conv4_state(), tmp_path / "model.safetensors")
+    folders = {"someone/net": tmp_path}
+    monkeypatch.setattr(
+        "fopro_jax.encoders.weights.hub_file", lambda repo, name: folders[repo] / name
+    )
     assert_is_conv4_state(load("hf:someone/net"))
 
 

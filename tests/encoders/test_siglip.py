@@ -1,0 +1,98 @@
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import save_file
+
+from fopro_jax.encoders import registry, siglip_text, weights
+from fopro_jax.encoders.siglip import SiglipVision
+from fopro_jax.errors import FoproError
+
+NAME = "siglip2_base"
+TEXTS = ["Green Mamba", "", "猫 und Straße 🐈", "very " * 500, "green mamba", "a", "b c"]
+
+
+@pytest.fixture(scope="module")
+def folder(download):
+    for name in ("config.json", "preprocessor_config.json", "tokenizer_config.json"):
+        download(registry.ENCODERS[NAME].repo, name)
+    download(registry.ENCODERS[NAME].repo, "tokenizer.json")
+    return download(registry.ENCODERS[NAME].repo).parent
+
+
+@pytest.fixture(scope="module")
+def reference(need, folder):
+    return need("transformers").SiglipModel.from_pretrained(folder).requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def variables(folder):
+    return registry.load_variables(NAME, "pretrained", image_size=224)
+
+
+@pytest.mark.parametrize("sides", [(224, 224), (48, 80)])
+def test_images_match_transformers(need, reference, variables, sides):
+    encoder = registry.create_encoder(NAME)
+    pixels = np.random.default_rng(0).integers(256, size=(1, *sides, 3), dtype=np.uint8)
+    theirs = need("torch").tensor(pixels / 127.5 - 1).float().permute(0, 3, 1, 2)
+    expected = reference.vision_model(theirs, interpolate_pos_encoding=True).pooler_output
+    found = jax.jit(encoder.apply)(variables, encoder.normalize(pixels))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_texts_match_transformers(need, reference, folder):
+    tokenizer = need("transformers").AutoTokenizer.from_pretrained(folder)
+    options = {"padding": "max_length", "max_length": 64, "truncation": True}
+    ids = tokenizer([text.lower() for text in TEXTS], return_tensors="pt", **options).input_ids
+    expected = reference.text_model(ids).pooler_output
+    found = siglip_text.embed_texts(TEXTS, str(folder / "model.safetensors"))
+    np.testing.assert_allclose(found, expected / expected.norm(dim=1, keepdim=True), atol=1e-4)
+
+
+def test_the_towers_agree_on_colours(variables):
+    encoder, colours = registry.create_encoder(NAME), ["red", "green", "blue"]
+    pixels = np.stack([Image.new("RGB", (64, 64), colour) for colour in colours])
+    images = jax.jit(encoder.apply)(variables, encoder.normalize(pixels))
+    assert np.argmax(images @ siglip_text.embed_texts(colours).T, 1).tolist() == [0, 1, 2]
+
+
+def test_a_name_that_is_not_unicode_is_tokenized(folder):
+    ids = siglip_text.tokenize(["caf\udce9", "caf?"], folder / "tokenizer.json")
+    np.testing.assert_array_equal(ids[0], ids[1])
+
+
+def test_no_texts_need_no_weights():
+    assert siglip_text.embed_texts([], "absent.safetensors").shape == (0, 768)
+
+
+def test_the_image_tower_is_read_without_the_text_tower(folder, monkeypatch):
+    monkeypatch.setattr(registry, "_convert", lambda name, state, *_: state)
+    state = registry.load_variables(NAME, "pretrained", image_size=224)
+    assert sum(array.size for array in state.values()) < 94e6
+
+
+def test_it_exports_with_a_symbolic_batch():
+    encoder = SiglipVision(width=64, depth=1)
+    images = np.random.default_rng(0).standard_normal((3, 32, 32, 3), np.float32)
+    variables = jax.jit(encoder.init)(jax.random.key(0), images)
+    apply = jax.jit(lambda images: encoder.apply(variables, images))
+    like = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 32, 32, 3"), np.float32)
+    np.testing.assert_allclose(
+        jax.export.export(apply)(like).call(images), apply(images), atol=1e-5
+    )
+
+
+def test_files_that_cannot_read_text_are_named(tmp_path):
+    path = tmp_path / "model.safetensors"
+    save_file({"table": np.eye(3)}, path)
+    with pytest.raises(FoproError, match="Random weights"):
+        siglip_text.embed_texts(["cat"], "random")
+    with pytest.raises(FoproError, match=r"no tokenizer\.json beside"):
+        siglip_text.embed_texts(["cat"], str(path))
+    (tmp_path / "tokenizer.json").write_text("<html>")
+    with pytest.raises(FoproError, match=r"lacks \d+ of the \d+ arrays of SigLIP 2's text tower"):
+        siglip_text.embed_texts(["cat"], str(path))
+    with pytest.raises(FoproError, match="cannot be read as a tokenizer"):
+        siglip_text.tokenize(["cat"], tmp_path / "tokenizer.json")
+    with pytest.raises(FoproError, match="only 3 rows"):
+        weights.read_rows(path, "table", np.array([0, 3]))
