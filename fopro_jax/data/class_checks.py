@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fopro_jax.data.image_set import ImageSet, class_key
+from fopro_jax.data.image_set import ImageSet
 from fopro_jax.errors import FoproError, first_few
+from fopro_jax.formats.name_maps import class_key
 
 logger = logging.getLogger(__name__)
 
@@ -72,16 +73,36 @@ def check_folders(folder: Path, files: Mapping[str, Sequence[str]]) -> None:
 
 
 def check_labels(images: ImageSet) -> None:
-    """Refuses a label that marks a missing value, or that joins several classes."""
-    names = images.class_names
-    words = [name for name in names if not re.fullmatch(r"-?[\d.]+", name)]
-    # Beside other words, "nan" may be a bread and "None" a class for the rest.
+    """Refuses a label that marks a missing value, respells a class or joins several."""
+    _check_missing(images)
+    _check_spellings(images)
+    _check_joined(images)
+
+
+def _check_missing(images: ImageSet) -> None:
+    words = [name for name in images.class_names if not re.fullmatch(r"-?[\d.]+", name)]
     for name in words:
+        # Beside other words, "nan" may be a bread.
         if _MISSING_VALUE.fullmatch(name) or (name in ("nan", "NA") and len(words) == 1):
             raise FoproError(
                 f"{images.origin} has the label {name!r}, which marks a missing value. "
                 "Label those images, or remove them."
             )
+
+
+def _check_spellings(images: ImageSet) -> None:
+    seen: dict[str, str] = {}
+    for name in images.class_names:
+        key = class_key(name).removesuffix(".")
+        if seen.setdefault(key, name) != name and len(key) > 2:  # "A" and "a" are two letters.
+            raise FoproError(
+                f"{images.origin} has both {seen[key]!r} and {name!r}. If they are one class, "
+                "spell them alike. If they are two, give them different words."
+            )
+
+
+def _check_joined(images: ImageSet) -> None:
+    names = images.class_names
     counts = dict(zip(names, np.bincount(images.labels, minlength=len(names)), strict=True))
     joined = {name: parts for name in names if (parts := _joined_classes(name, counts))}
     for name, parts in joined.items():

@@ -5,8 +5,6 @@ import dataclasses
 import difflib
 import hashlib
 import logging
-import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,14 +14,9 @@ import numpy.typing as npt
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.stores import Store
 from fopro_jax.errors import FoproError, first_few
+from fopro_jax.formats.name_maps import class_key
 
 logger = logging.getLogger(__name__)
-
-
-def class_key(name: str) -> str:
-    """A class name without its case, spacing, underscores and Unicode form."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
-    return re.sub(r"[\s_]+", "", folded)
 
 
 def group_by_key(class_names: Sequence[str]) -> dict[str, list[str]]:
@@ -105,6 +98,9 @@ class ImageSet:
 
         They are the first by name. With a seed they are a random draw, and the draw for a
         larger k contains the draw for a smaller one.
+
+        Raises:
+            FoproError: If most of the images tried, or all of a class, are unreadable.
         """
         if k is not None and k < 0:
             raise FoproError(f"The number of shots must be 0 or more; got {k}.")
@@ -116,19 +112,35 @@ class ImageSet:
             )
 
         chosen: list[list[int]] = [[] for _ in self.class_names]
+        skipped: dict[int, str] = {}
         for index in sorted(range(len(self)), key=rank):
             of_class = chosen[self.labels[index]]
-            if len(of_class) != k and self._is_readable(index):
-                of_class.append(index)
+            if len(of_class) != k:
+                try:
+                    decode_image(self.read(index), min_side=1)
+                    of_class.append(index)
+                except UnreadableImage as reason:
+                    skipped[index] = f"{self.paths[index]}: {reason}"
+        self._check_skipped(skipped, [len(of_class) for of_class in chosen])
         return self.take([index for of_class in chosen for index in of_class])
 
-    def _is_readable(self, index: int) -> bool:
-        try:
-            decode_image(self.read(index), min_side=1)
-        except UnreadableImage as reason:
-            logger.warning("%s: skipping %s: %s.", self.origin, self.paths[index], reason)
-            return False
-        return True
+    def _check_skipped(self, skipped: dict[int, str], counts: list[int]) -> None:
+        """`skipped` says why each image is unreadable; `counts` are the readable ones by class."""
+        stranded = [index for index in skipped if not counts[self.labels[index]]]
+        if len(skipped) > sum(counts):
+            problem = f"{len(skipped):,} of the {len(skipped) + sum(counts):,} photos tried"
+        elif stranded:
+            names = [self.class_names[label] for label in np.unique(self.labels[stranded])]
+            problem = f"all the photos of {first_few(names)}"
+        else:
+            for why in skipped.values():
+                logger.warning("%s: skipping %s.", self.origin, why)
+            return
+        example = skipped[min(stranded or skipped)]
+        raise FoproError(
+            f"{self.origin}: {problem} are unreadable, such as {example}. "
+            "Replace or remove them. If this is a list, check that its root is the right folder."
+        )
 
     def _match(self, class_names: Sequence[str]) -> np.ndarray:
         """[C] each of this set's classes as an index into class_names, or -1."""

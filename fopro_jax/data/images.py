@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pillow_heif
-from PIL import Image, ImageOps
+import pi_heif
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
+from fopro_jax.data import bit_depth
+from fopro_jax.data.budget import Budget
 from fopro_jax.data.colour_profiles import to_srgb
 from fopro_jax.errors import FoproError
 
@@ -17,9 +19,11 @@ MAX_PIXELS = 250_000_000  # Some phones take 200 million.
 # Pillow can open more, but some of the others (EPS) start an external program.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO")
 
+_HUGE_PIXELS = 64_000_000
+_DECODING = Budget(2 * _HUGE_PIXELS)  # The pixels that all threads together decode at one time.
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
-pillow_heif.register_heif_opener()
+pi_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice this many.
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 # Pillow warns about odd metadata without naming the file. The filter is set once because
@@ -37,21 +41,29 @@ def decode_image(data: bytes, min_side: int | None = None) -> Image.Image:
     Args:
         data: The file's content.
         min_side: Lets a JPEG decode at 1/2, 1/4 or 1/8 scale, which is several times faster,
-            as long as its short side keeps this many pixels.
+            as long as its short side keeps this many pixels. A huge image of any format
+            shrinks likewise.
 
     Raises:
         UnreadableImage: If the file is not a whole image in one of FORMATS.
     """
+
+    def reopen() -> ImageFile.ImageFile:
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
+        image = reopen()
+        if (pixels := image.width * image.height) > MAX_PIXELS:
             raise Image.DecompressionBombError
         if min_side:
             image.draft(None, (min_side, min_side))
-        image.load()
-        with contextlib.suppress(Exception):  # Viewers show a photo whose EXIF is damaged.
-            ImageOps.exif_transpose(image, in_place=True)
-        return _flatten(image)
+        # A progressive JPEG is held whole, at whatever scale it decodes.
+        held = pixels if image.info.get("progressive") else image.width * image.height
+        with _DECODING.holding(held):
+            bit_depth.load_full_range(image, reopen)
+            if image.width * image.height > _HUGE_PIXELS:
+                return _flatten_huge(image, min_side)
+            return _flatten(_turn_upright(image))
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many types on damaged input.
@@ -77,13 +89,13 @@ def to_rgb(image: Any) -> Image.Image:
             "An image must be a PIL image, or numbers of shape [height, width], with any "
             f"1 to 4 channels first or last; got {array.dtype} of shape {array.shape}."
         )
-    white = 65535 if array.dtype == np.uint16 else 255
-    if not -0.25 <= array.min() <= array.max() <= white + 0.5:  # Resizing can overshoot a little.
+    most = 65535 if array.dtype == np.uint16 else 255
+    if not -0.25 <= array.min() <= array.max() <= most + 0.5:  # Resizing can overshoot a little.
         raise FoproError(
             f"Pixel values run from {array.min():g} to {array.max():g}. "
             "Pass the image before normalisation, with values from 0 to 1 or from 0 to 255."
         )
-    return _flatten(Image.fromarray(_to_8_bits(array, white)))
+    return _flatten(Image.fromarray(bit_depth.narrow_array(array)))
 
 
 def split_batch(array: Any) -> list[Any]:
@@ -116,13 +128,8 @@ def has_image_header(file: str | Path) -> bool:
 def _flatten(image: Image.Image) -> Image.Image:
     """Any mode to 8-bit sRGB, with transparency on white."""
     profile = image.info.get("icc_profile")
-    if image.mode == "F" or image.mode.startswith("I"):
-        values = np.nan_to_num(np.asarray(image))
-        white = max(255 if image.mode == "F" else 65535, values.max())
-        grey = _to_8_bits(values, white)
-        if "transparency" in image.info:
-            grey[values == image.info["transparency"]] = 255
-        image = Image.fromarray(grey)
+    if bit_depth.is_deep_grey(image):
+        image = bit_depth.narrow_grey(image)
     elif image.mode == "CMYK":
         image, profile = to_srgb(image, profile), None
     if image.has_transparency_data:
@@ -131,12 +138,23 @@ def _flatten(image: Image.Image) -> Image.Image:
     return to_srgb(image if image.mode == "RGB" else image.convert("RGB"), profile)
 
 
-def _to_8_bits(values: np.ndarray, white: float) -> np.ndarray:
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype.kind in "bf" and values.max() <= 2:
-        white = 1
-    return np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+def _flatten_huge(image: Image.Image, min_side: int | None) -> Image.Image:
+    """As `_flatten`, and upright. It goes by strips, so as to make no copy of the whole."""
+    factor = min(max(min(image.size) // min_side, 1), 16) if min_side else 1
+    source = bit_depth.narrow_grey(image) if bit_depth.is_deep_grey(image) else image
+    flat = Image.new("RGB", (-(-image.width // factor), -(-image.height // factor)))
+    for box in bit_depth.strips(source, factor):
+        flat.paste(_flatten(source.crop(box)).reduce(factor), (0, box[1] // factor))
+    with contextlib.suppress(Exception):
+        flat.getexif()[ExifTags.Base.Orientation] = image.getexif()[ExifTags.Base.Orientation]
+    image.close()
+    return _turn_upright(flat)
+
+
+def _turn_upright(image: Image.Image) -> Image.Image:
+    with contextlib.suppress(Exception):  # Viewers show a photo whose EXIF is damaged.
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
 def _reason(data: bytes, error: Exception) -> str:

@@ -3,7 +3,6 @@
 import collections
 import functools
 import json
-import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,10 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.integer_labels import is_integer, name_integers
+from fopro_jax.data.list_roots import check_root, exists, make_relative
 from fopro_jax.data.records import ADDRESS, Shards
 from fopro_jax.data.stores import Files
 from fopro_jax.errors import FoproError
-from fopro_jax.formats.tables import read_lines, read_table
+from fopro_jax.formats.tables import encoding_error, is_utf8, read_lines, read_table
 
 MAX_LINES = 50_000_000
 _MAX_STAMPED = 20_000
@@ -26,8 +27,7 @@ _ALIASES = {
 _SUFFIX = r"\.(?i:jpe?g|png|webp|gif|bmp|tiff?|avif|hei[cf]|p[pg]m)"
 _PATH_AT_CLASS = re.compile(rf"[^@]+{_SUFFIX}@(?![^@]*{_SUFFIX}:?\s)[^@]+")
 _PATH_THEN_LABEL = re.compile(rf"(.+{_SUFFIX}):?\s+(.+)")
-_NOT_A_LABEL = re.compile(rf"^{{|{_SUFFIX}$")
-_INTEGER = re.compile(r"([0-9]{1,18})(\.0+)?")  # Data frames may save 7 as 7.0.
+_NOT_A_LABEL = re.compile(rf"^{{|{_SUFFIX}$|^[0-9]+(\s+[-+.e0-9]+)+$")
 
 # Line number, path, label, and the weight of the label's class.
 Entry = tuple[int, str, str, float | None]
@@ -44,8 +44,8 @@ def open_list(listing: Path, root: Path, class_names: Sequence[str] | None) -> I
 
     counts = collections.Counter(label_of.values())
     texts = list(counts)
-    if not names_folders and all(map(_INTEGER.fullmatch, texts)):
-        names, index_of = _integer_classes(listing, texts, class_names)
+    if not names_folders and all(map(is_integer, texts)):
+        names, index_of = name_integers(listing, label_of, class_names)
     else:
         names = sorted(texts)
         index_of = {name: index for index, name in enumerate(names)}
@@ -53,15 +53,11 @@ def open_list(listing: Path, root: Path, class_names: Sequence[str] | None) -> I
     for text, weight in weight_of.items():
         weights[index_of[text]] = weight
 
-    root, paths = _make_relative(root, list(label_of))
-    _check_root(listing, root, paths)
+    root, paths = make_relative(root.resolve(), list(label_of))
+    check_root(listing, root, paths)
     # A title or a total would pass for a class of one image, and turn integers into names.
     for path, label in zip(paths, label_of.values(), strict=True):
-        if (
-            counts[label] == 1
-            and not re.search(rf"/|@|{_SUFFIX}", path)
-            and not _exists(root, path)
-        ):
+        if counts[label] == 1 and not re.search(rf"/|@|{_SUFFIX}", path) and not exists(root, path):
             raise FoproError(
                 f"{listing}: {path!r}, labelled {label!r}, is not a file. "
                 "If that line is a title, a header or a total, remove it."
@@ -148,8 +144,8 @@ def _collect(listing: Path, entries: Iterable[Entry]) -> tuple[dict[str, str], d
                 f"{listing}, line {line}: the {'label' if path else 'path'} is empty. "
                 "Fill it in, or remove the line."
             )
-        if label not in labels and re.search("[\ud800-\udfff]", label):
-            raise FoproError(f"{listing}, line {line}: {label!r} is not UTF-8. Save it as UTF-8.")
+        if label not in labels and not is_utf8(label):
+            raise encoding_error(listing, label)
         if "\\" in path or "./" in path or "//" in path:
             path = posixpath.normpath(path.replace("\\", "/"))
         if label_of.setdefault(path, labels.setdefault(label, label)) != label:
@@ -162,55 +158,3 @@ def _collect(listing: Path, entries: Iterable[Entry]) -> tuple[dict[str, str], d
     if not label_of:
         raise FoproError(f"{listing} lists no images. Give one path and label per line.")
     return label_of, weight_of
-
-
-def _integer_classes(
-    listing: Path, texts: list[str], known: Sequence[str] | None
-) -> tuple[list[str], dict[str, int]]:
-    """Class names for integer labels, and each label's index among them."""
-
-    def value(text: str) -> int:
-        return int(text.partition(".")[0])
-
-    if known and not all(map(_INTEGER.fullmatch, known)):
-        if (largest := max(map(value, texts))) >= len(known):
-            raise FoproError(
-                f"{listing} has the label {largest}, but the {len(known)} classes are numbered "
-                f"0 to {len(known) - 1}. Check for empty class folders, or label by class name."
-            )
-        return list(known), {text: value(text) for text in texts}
-    # Known classes that are numbers match by value: as folders, "10" would sort before "2".
-    name_of = {value(text): text.partition(".")[0] for text in texts}
-    name_of |= {value(name): name for name in known or () if value(name) in name_of}
-    rank = {number: index for index, number in enumerate(sorted(name_of))}
-    return [name_of[number] for number in rank], {text: rank[value(text)] for text in texts}
-
-
-def _make_relative(root: Path, paths: list[str]) -> tuple[Path, list[str]]:
-    """Moves the root up until it holds every path, so that none is absolute or starts with "..".
-
-    A path can then be joined to any output folder and stay inside it.
-    """
-    root = root.resolve()
-    if not any(path.startswith("/") or path[:3] in ("..", "../") for path in paths):
-        return root, paths
-    absolute = [posixpath.normpath("/" + posixpath.join(root, path).lstrip("/")) for path in paths]
-    if len(set(absolute)) < len(absolute):
-        raise FoproError(f"A file under {root} is listed by two different paths. Keep one.")
-    top = posixpath.commonpath([root, *map(posixpath.dirname, absolute)])
-    return Path(top), [path.removeprefix(top).lstrip("/") or "." for path in absolute]
-
-
-def _check_root(listing: Path, root: Path, paths: list[str]) -> None:
-    """A few missing images are masked later, but a wrong root would mask them all."""
-    sample = paths[:100] + paths[:: 1 + len(paths) // 100]
-    if not any(_exists(root, path) for path in sample):
-        raise FoproError(
-            f"Cannot find the files that {listing} names, such as {str(root / paths[0])[:300]!r}. "
-            "Set the root to the folder that its paths start from."
-        )
-
-
-def _exists(root: Path, path: str) -> bool:
-    address = ADDRESS.fullmatch(path)
-    return os.path.exists(root / (address[1] if address else path))  # noqa: PTH110 (never raises)

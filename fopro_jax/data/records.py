@@ -2,9 +2,12 @@
 
 import dataclasses
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+import google_crc32c
 
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.stores import file_stamp, read_file
@@ -66,8 +69,20 @@ def image_bytes(payload: bytes, feature: str) -> bytes:
     return values[0]
 
 
-def _read_record(shard: Path, offset: int) -> bytes:
-    length = int.from_bytes(read_file(shard, offset, 8), "little")
-    if length >= 2**32:  # These bytes are not a length.
+def record_length(shard: Path, offset: int) -> int:
+    """The length of the payload of the record that starts here. Raises UnreadableImage."""
+    header = read_file(shard, offset, _HEADER_BYTES)
+    length, checksum = struct.unpack("<QI", header)
+    if checksum != masked_checksum(header[:8]):
         raise UnreadableImage("no record starts at this offset")
-    return read_file(shard, offset + _HEADER_BYTES, length)
+    return length
+
+
+def masked_checksum(data: bytes) -> int:
+    """CRC-32C, rotated and offset as TFRecord stores it."""
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _read_record(shard: Path, offset: int) -> bytes:
+    return read_file(shard, offset + _HEADER_BYTES, record_length(shard, offset))

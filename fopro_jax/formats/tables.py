@@ -101,7 +101,10 @@ def read_lines(path: str | Path) -> Iterator[str]:
                 iter(lambda: stream.readline(MAX_LINE_LENGTH + 1), ""), 1
             ):
                 if "\0" in line:
-                    raise FoproError(f"{path} is not UTF-8 text. Save it as text or CSV in UTF-8.")
+                    raise FoproError(
+                        f"{path} is not UTF-8 text. It may be UTF-16, or a workbook. "
+                        "Save it as text or CSV in UTF-8."
+                    )
                 if len(line) > MAX_LINE_LENGTH:
                     raise FoproError(
                         f"{path}, line {number}: longer than {MAX_LINE_LENGTH:,} characters. "
@@ -112,6 +115,20 @@ def read_lines(path: str | Path) -> Iterator[str]:
                 yield line
     except OSError as error:
         raise FoproError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def is_utf8(text: str) -> bool:
+    """Whether text from `read_lines` or `read_table` was UTF-8 in the file."""
+    return text.isascii() or not re.search("[\ud800-\udfff]", text)
+
+
+def encoding_error(path: str | Path, text: str) -> FoproError:
+    """For text of this file that is not UTF-8, and is not the name of a file either."""
+    shown = text.encode(errors="surrogateescape").decode(errors="replace").strip()
+    return FoproError(
+        f"{path} is not UTF-8, as {shown[:80]!r} shows. It may be Windows-1252 (ANSI). "
+        'Save it as UTF-8: in Excel, choose "CSV UTF-8".'
+    )
 
 
 def _find_header(

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fopro_jax.data.image_set import class_key
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.sources import open_images
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.name_maps import class_key
 
 
 @pytest.fixture
@@ -52,6 +52,17 @@ def test_shots_are_the_first_readable_files(pets, caplog):
     assert pets.shots(2).paths == ["cat/1.png", "cat/2.png", "hot_dog/0.png", "hot_dog/1.png"]
     assert "cat/0.png: empty file" in caplog.text
     assert [len(pets.shots(k)) for k in (0, 100, None)] == [0, 15, 15]
+
+
+@pytest.mark.parametrize(
+    ("broken", "message"),
+    [(range(8), "all the photos of 'cat'"), ([*range(7), 8, 9], "9 of the 16 photos")],
+)
+def test_shots_that_are_largely_unreadable_are_refused(pets, broken, message):
+    for index in broken:
+        pets.file(index).write_bytes(b"")
+    with pytest.raises(FoproError, match=f"{message}.*cat/0.png: empty file"):
+        pets.shots(None)
 
 
 def test_seeded_shots_are_nested_and_follow_the_seed(pets):

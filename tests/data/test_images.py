@@ -1,11 +1,17 @@
 import io
 import struct
+import threading
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
+from fopro_jax.data import bit_depth, images
+from fopro_jax.data.budget import Budget
 from fopro_jax.data.folders import find_images
 from fopro_jax.data.images import UnreadableImage, decode_image, split_batch, to_rgb
 from fopro_jax.errors import FoproError
@@ -19,6 +25,9 @@ def photo(width=64, height=48):
 
 
 def encode(image, format, **options):
+    if format == "HEIF":  # We have no encoder. These are photo() with each test's options.
+        name = "turned" if "exif" in options else "profile" if options else "plain"
+        return (Path(__file__).parents[1] / f"fixtures/heic/{name}.heic").read_bytes()
     stream = io.BytesIO()
     image.save(stream, format, **options)
     return stream.getvalue()
@@ -93,6 +102,87 @@ def test_transparency_is_white(mode, options):
 def test_16_bits_are_scaled(format):
     image = Image.fromarray(np.array([[0, 100 * 257, 65535]], np.uint16))
     assert np.asarray(decode_image(encode(image, format)))[0, :, 0].tolist() == [0, 100, 255]
+
+
+def deep_png(values):
+    """uint16 [H, W, 3 or 4], which Pillow cannot write."""
+    height, width, channels = values.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
+    )
+
+
+def deep_tiff(values, compressed):
+    """uint16 [H, W, 3], likewise."""
+    height, width, _ = values.shape
+    pixels = values.astype("<u2").tobytes()
+    pixels = zlib.compress(pixels) if compressed else pixels
+    tags = {256: width, 257: height, 258: 16, 259: 8 if compressed else 1, 262: 2}
+    tags |= {273: 8 + 2 + 9 * 12 + 4, 277: 3, 278: height, 279: len(pixels)}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<IH", 8, 9) + entries + bytes(4) + pixels
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("brightness", [1, 0.3])
+def test_fewer_bits_in_a_16_bit_file_get_their_full_range(bits, brightness, monkeypatch):
+    monkeypatch.setattr(bit_depth, "_STRIP_PIXELS", 200)
+    expected = np.asarray(photo()) * brightness
+    values = np.rint(expected / 255 * (2**bits - 1)).astype(np.uint16)
+    opaque = [np.dstack([values, np.full_like(values[..., 0], a)]) for a in (2**bits - 1, 65535)]
+    files = [*map(deep_png, [values, *opaque]), deep_tiff(values, False), deep_tiff(values, True)]
+    for image in [*map(decode_image, files), *map(to_rgb, [values, *opaque])]:
+        assert distance(image, expected) < 0.6
+    for format in ("PNG", "TIFF", "PPM"):
+        grey = decode_image(encode(Image.fromarray(values[..., 0]), format))
+        assert distance(grey, expected[..., :1]) < 0.6
+
+
+def test_a_dark_picture_stretched_from_8_bits_stays_dark():
+    dark = np.asarray(photo()) // 10
+    assert distance(decode_image(deep_png(dark * np.uint16(257))), dark) == 0
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "I;16"])
+def test_a_huge_image_goes_by_strips_to_the_same_picture(mode, monkeypatch):
+    image, exif = photo(), Image.Exif()
+    exif[0x0112] = 6
+    if mode == "I;16":
+        image = Image.fromarray(np.asarray(image.convert("L"), np.uint16) * 4)
+    elif mode == "RGBA":
+        image.putalpha(image.convert("L"))
+    data = encode(
+        image.convert(mode), "PNG", exif=exif.tobytes(), icc_profile=SWAPPED * (mode != "I;16")
+    )
+    whole = decode_image(data, min_side=12)
+    monkeypatch.setattr(images, "_HUGE_PIXELS", 1000)
+    monkeypatch.setattr(bit_depth, "_STRIP_PIXELS", 600)
+    assert whole.size == (48, 64) and distance(decode_image(data), whole) == 0
+    assert distance(decode_image(data, min_side=12), whole.reduce(4)) == 0
+
+
+@pytest.mark.parametrize(("budget", "most"), [(2 * 64 * 48, 2), (100, 1)])
+def test_threads_decode_only_so_many_pixels_at_once(budget, most, monkeypatch):
+    inside, counts, together = [], [], threading.Barrier(most, timeout=30)
+
+    def flatten(image):
+        inside.append(None)
+        together.wait()
+        time.sleep(0.005)  # Gives any thread that should be waiting its chance to come in.
+        counts.append(len(inside))
+        together.wait()
+        inside.pop()
+
+    monkeypatch.setattr(images, "_DECODING", Budget(budget))
+    monkeypatch.setattr(images, "_flatten", flatten)
+    with pytest.raises(UnreadableImage):  # This one must give its share back.
+        decode_image(encode(photo(), "PNG")[:200])
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(decode_image, [encode(photo(), "PNG")] * 8))
+    assert set(counts) == {most}
 
 
 def test_an_animation_gives_its_first_frame():

@@ -1,8 +1,10 @@
 import random
+from pathlib import PureWindowsPath
 
 import pytest
 
 from fopro_jax.data.images import UnreadableImage
+from fopro_jax.data.list_roots import make_relative
 from fopro_jax.data.sources import open_images
 from fopro_jax.errors import FoproError
 
@@ -16,6 +18,8 @@ SAMPLES = [
     ("l.txt", "path,label\na.jpg,cat\nsub/b c.jpg,dog\n", ["cat", "dog"]),
     ("l.csv", 'Class;n;File name\n"a;b";1;a.jpg\n;;\ndog ;2;sub/b c.jpg\n', ["a;b", "dog"]),
     ("l.csv", "a.jpg,1.0\nsub/b c.jpg,0.0\n", ["1", "0"]),
+    ("l.txt", "a.jpg 1.200e+01\nsub/b c.jpg \uff13\n", ["12", "3"]),
+    ("l.txt", "a.jpg 1.5\nsub/b c.jpg 1.0\n", ["1.5", "1.0"]),
 ]
 
 
@@ -64,6 +68,81 @@ def test_integer_labels(listed):
         listed(text, class_names=list("abc"))
 
 
+@pytest.mark.parametrize(
+    ("pattern", "first", "labels"),
+    [
+        ("class{}", 1, range(10)),
+        ("class{}", 1, range(1, 11)),
+        ("class{}", 0, range(10)),
+        ("{}_bird", 1, range(10)),
+        ("{:03}.Bird", 1, range(1, 10)),
+    ],
+)
+def test_numbers_that_could_mean_two_classes_need_class_folders(
+    listed, tmp_path, pattern, first, labels
+):
+    names = [pattern.format(number) for number in range(first, first + 11)]
+    text = "".join(f"{'a' * (n + 1)}.jpg {label}\n" for n, label in enumerate(labels))
+    with pytest.raises(FoproError, match=r"could be .*by sorted order.*Label by class name"):
+        listed(text, class_names=sorted(names))
+    (tmp_path / names[0]).mkdir()
+    (tmp_path / names[0] / "a.jpg").touch()
+    text = "".join(f"{names[n]}/a.jpg {label}\n" for n, label in enumerate(labels))
+    assert named(listed(text, class_names=sorted(names))) == names[: len(labels)]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["001.Finch", "002.Wren", "010.Gull"],
+        ["n01440764", "n01443537", "n01484850"],
+        ["737-200", "DC-10", "DC-3"],
+        ["class1", "class2", "class3"],
+    ],
+)
+def test_numbers_are_positions_where_nothing_says_otherwise(listed, names):
+    assert named(listed("a.jpg 0\nb.jpg 1\nc.jpg 2\n", class_names=names)) == names
+
+
+def test_a_rare_pair_of_labels_is_refused_among_many_classes(listed):
+    labels = ["cat", "dog", "ox", "hen"] * 3 + ["cat dog"]
+    with pytest.raises(FoproError, match="'cat dog' beside 'cat', 'dog'"):
+        listed("".join(f"{'a' * n}.jpg {label}\n" for n, label in enumerate(labels, 1)))
+
+
+def test_a_file_name_that_is_not_utf8_reads_back(listed, tmp_path):
+    (tmp_path / "caf\udce9.jpg").write_bytes(b"odd")
+    assert listed("path,label\ncaf\udce9.jpg,x\n", "l.csv").read(0) == b"odd"
+
+
+@pytest.mark.parametrize(
+    ("paths", "top", "inside"),
+    [
+        (["a/1.jpg"], "C:/data/lists", ["a/1.jpg"]),
+        (["../a/1.jpg", "2.jpg"], "C:/data", ["a/1.jpg", "lists/2.jpg"]),
+        (["c:/Data/a/1.jpg", "/data/2.jpg"], "C:/data", ["a/1.jpg", "2.jpg"]),
+        (["C:/1.jpg"], "C:/", ["1.jpg"]),
+        (["D:/x/a/1.jpg", "d:/x/b/2.jpg"], "D:/x", ["a/1.jpg", "b/2.jpg"]),
+        (["//nas/share/a/1.jpg", "//nas/share/2.jpg"], "//nas/share/", ["a/1.jpg", "2.jpg"]),
+    ],
+)
+def test_windows_paths(paths, top, inside):
+    assert make_relative(PureWindowsPath("C:/data/lists"), paths) == (PureWindowsPath(top), inside)
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        (["D:/1.jpg", "2.jpg"], "one drive"),
+        (["D:1.jpg"], "in full"),
+        (["a.jpg", "c:/DATA/A.jpg"], "two different paths"),
+    ],
+)
+def test_windows_paths_with_no_common_folder_or_one_file_twice(paths, message):
+    with pytest.raises(FoproError, match=message):
+        make_relative(PureWindowsPath("C:/data"), paths)
+
+
 def test_a_class_takes_the_weight_on_its_last_line(listed):
     lines = [("a", 1, 2), ("b", 0, 0.5), ("c", 1, 1.25)]
     text = "".join(f'{p}.jpg {{"label": {y}, "sample_weight": {w}}}\n' for p, y, w in lines)
@@ -95,6 +174,15 @@ def test_paths_never_leave_the_root(listed, tmp_path):
         ("l.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("l.csv", "path,label\na.jpg,\n", "line 2: the label is empty"),
         ("l.csv", "path,label\na.jpg,caf\udce9\n", "not UTF-8"),
+        ("l.csv", "path,label\na.jpg,x\ncaf\udce9.jpg,y\n", "not UTF-8.*caf.*Windows-1252"),
+        ("l.txt", "a.jpg 0\ncaf\udce9.jpg 1\n", "Windows-1252"),
+        ("l.txt", "a.jpg 3 0.9\n", "line 1: expected"),
+        ("l.csv", "a.jpg,cat\nb.jpg,Cat.\n", "both 'Cat.' and 'cat'"),
+        ("l.csv", "a.jpg,cat\nb.jpg,#N/A\n", "missing value"),
+        ("l.csv", "a.jpg,0\nb.jpg,1\nc.jpg,nan\n", "missing value"),
+        ("l.csv", "a.jpg,cat\nb.jpg,hot dog\nc.jpg,ox\nd.jpg,cat|hot dog\n", "only one class"),
+        ("l.csv", "a.jpg,1\nb.jpg,2\nc.jpg,3\nd.jpg,1 3\n", "only one class"),
+        ("l.csv", "a.jpg,['a']\nb.jpg,['b']\nc.jpg,\"['a', 'b']\"\n", "only one class"),
         ("l.csv", "foo,bar\na.jpg,cat\n", "needs a header"),
     ],
 )

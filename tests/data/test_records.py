@@ -1,5 +1,6 @@
 """TFRecord lists and TFDS sets, all made here."""
 
+import io
 import json
 import pickle
 import random
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image
 
 from fopro_jax.data.images import UnreadableImage, decode_image
+from fopro_jax.data.records import masked_checksum
 from fopro_jax.data.sources import open_images
 from fopro_jax.errors import FoproError
 
@@ -27,7 +29,8 @@ def example(**features):
 
 
 def record(payload):
-    return struct.pack("<QI", len(payload), 0) + payload + bytes(4)
+    length = struct.pack("<Q", len(payload))
+    return length + struct.pack("<I", masked_checksum(length)) + payload + bytes(4)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -47,6 +50,8 @@ def shard_list(tmp_path):
     first, second = (record(example(filename=b"x", image=data)) for data in (b"one", b"two"))
     (tmp_path / "0.tfrecord").write_bytes(first + second)
     addresses = [f"0.tfrecord@{offset}" for offset in (len(first), 0, 13, 9999)] + ["1.tfrecord@0"]
+    (tmp_path / "2.tfrecord").write_bytes(first + second)
+    addresses.append(f"2.tfrecord@{len(first)}")
     (tmp_path / "tf.txt").write_text("".join(f'{a} {{"label": 7}}\n' for a in addresses))
     return open_images(tmp_path / "tf.txt")
 
@@ -57,6 +62,26 @@ def test_shard_offsets(shard_list):
     for index, reason in [(2, "no record starts"), (3, "cut off"), (4, "missing file")]:
         with pytest.raises(UnreadableImage, match=reason):
             shard_list.read(index)
+
+
+def test_the_checksum_is_the_one_that_tensorboard_writes():
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    for payload in (b"", b"one", bytes(70_000)):
+        RecordWriter(stream := io.BytesIO()).write(payload)
+        assert stream.getvalue()[:-4] == record(payload)[:-4]
+
+
+def test_another_set_with_the_same_shard_names_is_refused(tmp_path):
+    for name, size in (("train", 5), ("val", 9)):
+        one = record(example(image=bytes(size)))
+        (tmp_path / name).mkdir()
+        for shard in "ab":
+            (tmp_path / name / shard).write_bytes(one * 3)
+    (tmp_path / "val.txt").write_text(f"a@0 0\nb@0 0\nb@{len(one)} 1\n")
+    assert open_images(tmp_path / "val.txt", tmp_path / "val").read(2) == bytes(9)
+    with pytest.raises(FoproError, match=f"not those that.*no record starts at b@{len(one)}"):
+        open_images(tmp_path / "val.txt", tmp_path / "train")
 
 
 def test_a_damaged_shard_gives_bytes_or_a_reason(shard_list, tmp_path):

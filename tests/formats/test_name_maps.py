@@ -27,9 +27,47 @@ def test_every_form_reads_alike(tmp_path, name, text):
         ("a.txt", "n1", "no name for 'n1'"),
         ("a.json", "[1", "not valid JSON"),
         ("a.json", '{"n1": 3}', "must be text"),
+        ("a.txt", "n2 cat", "names none of the classes 'n1'"),
+        ("a.txt", "n1 caf\xe9", "Windows-1252"),
+        ("a.csv", "id,name\nn1,cat\ncaf\xe9,a bar", "Windows-1252"),
+        ("a.json", '{"n1": "caf\xe9"}', "Windows-1252"),
     ],
 )
 def test_a_faulty_map_is_refused(tmp_path, name, text, message):
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_text(text, "cp1252")
     with pytest.raises(FoproError, match=message):
-        rename(["n1"], tmp_path / name)
+        rename(["n1"], tmp_path / name, must_match=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "mouse a computer mouse\nmouse pad a mat for a mouse\n"),
+        ("a.txt", "mouse: a computer mouse\nMouse_Pad = a mat for a mouse\ndesk lamp: a lamp"),
+        ("a.txt", "id,name\nmouse,a computer mouse\nmouse pad, a mat for a mouse,\n"),
+        ("a.txt", "mouse\ta computer mouse\nmouse pad\ta mat for a mouse\nmouse trap\ta trap"),
+        ("a.csv", "mouse,a computer mouse\nmouse pad,a mat for a mouse\n"),
+        ("a.tsv", "Folder\tPhrase\nmouse\ta computer mouse\nmouse pad\ta mat for a mouse\n"),
+        (
+            "a.json",
+            '{"mouse": ["a computer mouse", "trackball"], "mouse pad": "a mat for a mouse"}',
+        ),
+    ],
+)
+def test_ids_and_names_may_both_hold_spaces(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    renamed = rename(["desk", "mouse", "mouse pad"], tmp_path / name)
+    assert renamed == ("desk", "a computer mouse", "a mat for a mouse")
+
+
+def test_classes_that_differ_only_in_case_take_their_own_names(tmp_path):
+    (tmp_path / "a.txt").write_text("A capital a\na small a\n")
+    assert rename(["a", "A"], tmp_path / "a.txt") == ("small a", "capital a")
+
+
+def test_a_phrase_keeps_its_commas(tmp_path):
+    (tmp_path / "a.txt").write_text("tomato: red, ripe tomato\n7 a small, grey mouse\n")
+    assert rename(["tomato", "7"], tmp_path / "a.txt") == (
+        "red, ripe tomato",
+        "a small, grey mouse",
+    )

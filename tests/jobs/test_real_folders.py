@@ -5,10 +5,10 @@ import csv
 import io
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pillow_heif
 import pytest
 from PIL import Image, ImageDraw
 
@@ -48,8 +48,7 @@ def write_forms(folder):
     clear = np.dstack([pixels * (pixels < 255)] * 3 + [np.uint8(255) * (pixels < 255)])
     Image.fromarray(clear).save(folder / "transparent.png")
     sideways.save(folder / "turned.jpg", exif=exif, quality=100)
-    pillow_heif.register_heif_opener()
-    sideways.save(folder / "IMG_1.HEIC", exif=exif.tobytes(), quality=100)
+    shutil.copy(Path(__file__).parents[1] / "fixtures/heic/shapes.heic", folder / "IMG_1.HEIC")
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 

@@ -7,6 +7,7 @@ import struct
 import pytest
 
 from fopro_jax.cli.main import main
+from fopro_jax.data.records import masked_checksum
 
 SHRUNK = {
     "encoder.name": "convnet",
@@ -70,7 +71,8 @@ def webvision(photos, tmp_path_factory):
             example = tf_example_pb2.Example()
             example.features.feature["image"].bytes_list.value.append(data)
             payload = example.SerializeToString()
-            shard += struct.pack("<QI", len(payload), 0) + payload + bytes(4)
+            length = struct.pack("<Q", len(payload))
+            shard += length + struct.pack("<I", masked_checksum(length)) + payload + bytes(4)
         (root / split).mkdir()
         (root / split / "00000-of-00064.tfrecord").write_bytes(shard)
         (root / f"{split}_tf.txt").write_text("".join(lines))
