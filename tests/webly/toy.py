@@ -8,6 +8,7 @@ from fopro_jax.config import load_config
 from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.base import Block, Encoder
 from fopro_jax.encoders.layers import conv_bn, pooled
+from fopro_jax.precision import compute_dtype
 from fopro_jax.training.devices import on_host
 from fopro_jax.training.loop import start_optimizer
 from fopro_jax.webly.backbone import Backbone
@@ -38,8 +39,9 @@ def toy_fopro(ops=(), **changes):
     config = load_config("default", SETTINGS | changes)
     roster = Roster.create(np.arange(30) % CLASSES, np.arange(CLASSES), CLASSES)
     roster.class_weights[:] = [0.5, 1.0, 2.0]
+    encoder = OneLayer(dtype=compute_dtype(config.precision))
     backbone = Backbone(
-        encoder=OneLayer(), start=0, width=WIDTH, batch_size=BATCH, group_size=GROUP, strong_ops=ops
+        encoder=encoder, start=0, width=WIDTH, batch_size=BATCH, group_size=GROUP, strong_ops=ops
     )
     return FoPro(config, backbone, roster)
 
