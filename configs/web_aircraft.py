@@ -1,7 +1,11 @@
 r"""FoPro on Web-Aircraft, tested on FGVC-Aircraft. K follows the colon; K=0 needs no --real.
 
-fopro train --config web_aircraft:16 --web web-aircraft/train --test web-aircraft/val \
-    --real fewshot_16_shot.txt --real-root fgvc-aircraft/images --workdir run
+In the authors' dataset/ folder:
+
+fopro train --config web_aircraft:16 --workdir run \
+    --web WebFG496/web-aircraft/train --test WebFG496/web-aircraft/val \
+    --real FGVC/aircraft/data/fewshot_16_shot.txt \
+    --real-root FGVC/aircraft/fgvc-aircraft-2013b/data/images
 
 The paper's top-1, not reproduced here: 79.37 at K=0, 79.87 at K=1 and 86.40 at K=16.
 """

@@ -1,7 +1,11 @@
 r"""FoPro on Web-Bird, tested on CUB-200-2011. K follows the colon; K=0 needs no --real.
 
-fopro train --config web_bird:16 --web web-bird/train --test web-bird/val \
-    --real fewshot_16_shot.txt --real-root CUB_200_2011/images --workdir run
+In the authors' dataset/ folder:
+
+fopro train --config web_bird:16 --workdir run \
+    --web WebFG496/web-bird/train --test WebFG496/web-bird/val \
+    --real FGVC/CUB_200/CUB_200_2011/fewshot_16_shot.txt \
+    --real-root FGVC/CUB_200/CUB_200_2011/images
 
 The paper's top-1, not reproduced here: 77.79 at K=0, 78.07 at K=1 and 85.54 at K=16.
 """

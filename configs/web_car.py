@@ -1,7 +1,11 @@
 r"""FoPro on Web-Car, tested on Stanford Cars. K follows the colon; K=0 needs no --real.
 
-fopro train --config web_car:16 --web web-car/train --test web-car/val \
-    --real fewshot_16_shot.txt --real-root cars_train --workdir run
+In the authors' dataset/ folder:
+
+fopro train --config web_car:16 --workdir run \
+    --web WebFG496/web-car/train --test WebFG496/web-car/val \
+    --real FGVC/stanford_cars/fewshot_16_shot.txt \
+    --real-root FGVC/stanford_cars/cars_train
 
 The paper's top-1, not reproduced here: 86.99 at K=0, 88.01 at K=1 and 91.51 at K=16.
 """

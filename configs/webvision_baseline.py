@@ -1,7 +1,12 @@
 r"""A baseline on WebVision1k or Google500, from scratch. The method follows the colon.
 
-fopro train --config webvision_baseline:mopro --web web_train_tf.txt --web-root webvision \
-    --test imagenet_val_tf.txt --test-root imagenet --workdir run
+In the authors' dataset/ folder:
+
+fopro train --config webvision_baseline:mopro \
+    --web webvision1k/filelist/train_filelist_webvision_1k_usable_tf.txt \
+    --web-root webvision1k/tfrecord_webvision_train \
+    --test webvision1k/filelist/val_imagenet_1k_usable_tf.txt \
+    --test-root webvision1k/tfrecord_imgnet_val --workdir run
 
 The FoPro paper's top-1 on ImageNet1k, not reproduced here: vanilla 65.70, MoPro 67.80.
 """

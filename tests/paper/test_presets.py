@@ -9,6 +9,7 @@ import pytest
 from benchmarks.preset_memory import PRESETS, trace_step
 from fopro_jax.cli.main import main
 from fopro_jax.config import load_config
+from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.base import Block, Encoder
 from fopro_jax.encoders.layers import pooled
 from fopro_jax.errors import FoproError
@@ -16,6 +17,7 @@ from fopro_jax.jobs.settings import check_config, shot_count
 from fopro_jax.studies.fopro_study import BASELINES, PAPER_SHOTS
 from fopro_jax.training.devices import Devices
 from fopro_jax.webly.backbone import Backbone
+from fopro_jax.webly.methods import METHODS
 from fopro_jax.webly.optimizers import create_optimizer, rate_schedule
 
 
@@ -83,6 +85,22 @@ def test_webvision_never_starts_from_imagenet_weights(webvision, tmp_path, capsy
     for method in BASELINES:
         check_config(config := load_config(f"webvision_baseline:{method}"))
         assert (config.method, config.encoder.weights) == (method, "random")
+
+
+def test_shots_under_the_test_sets_root_stop_the_run(shrunk, tmp_path, capsys):
+    arguments = shrunk("webvision1k:2")
+    (test_root,) = (one.partition("=")[2] for one in arguments if one.startswith("--test-root"))
+    assert main(["train", *arguments, f"--real-root={test_root}", f"--workdir={tmp_path}"]) == 2
+    message = capsys.readouterr().err
+    assert "real_tf.txt" in message and "root" in message
+
+
+@pytest.mark.parametrize(("name", "repeats"), [("webvision1k", 4), ("webvision_baseline", 1)])
+def test_a_webvision_epoch_has_its_full_length_on_a_share_of_the_images(name, repeats):
+    config = load_config(name, {"batch_size": 8})
+    method = METHODS[config.method](config, None, Roster.create(np.arange(160) % 2, np.zeros(0), 2))
+    rows = np.concatenate([*map(method.sampler.rows, range(method.epoch_steps))])
+    assert np.unique(rows, return_counts=True)[1].tolist() == [repeats] * (160 // repeats)
 
 
 def test_fine_grained_encoder_stands_still_through_the_warm_up():
