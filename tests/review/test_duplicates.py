@@ -2,15 +2,18 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from scipy import ndimage
 from sklearn.datasets import load_digits
 
+from benchmarks.planted_copies import KINDS, plant
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
-from fopro_jax.review import duplicates
+from fopro_jax.review import copy_alignment, copy_search
 from fopro_jax.review.copies import sort_copies
-from fopro_jax.review.duplicates import NO_GROUP, SKETCH, group_copies, sketch
+from fopro_jax.review.copy_keypoints import TURNS, turn_images
+from fopro_jax.review.duplicates import NO_GROUP, SKETCH, find_copies_of, group_copies, sketch
 
 
 def encoded(image, kind="JPEG", **options):
@@ -23,17 +26,108 @@ def sketches(files):
     return np.frombuffer(b"".join(map(sketch, files)), SKETCH)
 
 
-def test_resized_and_recompressed_photos_are_found(shared):
+def scene(seed, width=200, height=150):
+    """Detail at several scales, as a photo has."""
+    rng = np.random.default_rng(seed)
+    waves = sum(
+        sigma * ndimage.gaussian_filter(rng.standard_normal((height, width, 3)), (sigma, sigma, 1))
+        for sigma in (2, 4, 8)
+    )
+    return Image.fromarray(np.uint8((128 + 45 * waves / waves.std()).clip(0, 255)))
+
+
+def written_on(image, text, at, ink="white"):
+    image = image.copy()
+    ImageDraw.Draw(image).text(at, text, ink, ImageFont.load_default(16), anchor="mm")
+    return image
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_copy_of_a_photo_is_found(shared, kind):
     web, rng = open_images(shared("clothing") / "web"), np.random.default_rng(0)
-    files = [web.read(row) for row in range(0, len(web), 11)]
-    copies = []
-    for file in files:
-        image, scale = Image.open(io.BytesIO(file)), rng.uniform(0.5, 1.5)
-        image = image.resize((round(image.width * scale), round(image.height * scale)))
-        copies.append(encoded(image, quality=int(rng.integers(40, 95))))
+    files = [web.read(row) for row in range(0, len(web), 45)]
+    copies = [plant(file, kind, rng) for file in files]
     originals, planted = group_copies(sketches(files + copies)).reshape(2, -1)
-    assert np.mean((planted == originals) & (originals != NO_GROUP)) >= 0.95
-    assert len(set(originals.tolist())) >= 0.95 * len(files)
+    found = (planted == originals) & (originals != NO_GROUP)
+    assert found.mean() >= (0.97 if kind in ("resized", "mirrored", "turned") else 0.85)
+    assert len(set(originals[found].tolist())) == found.sum()
+
+
+def test_edited_copies_join_their_original_and_no_other():
+    image = scene(0)
+    edits = [
+        *(image.transpose(turn) for turn in Image.Transpose),
+        ImageOps.mirror(image).resize((128, 128)),
+        image.crop((40, 0, 200, 115)),
+        image.crop((0, 0, 125, 150)).rotate(90, expand=True),
+        ImageOps.pad(image, (180, 180), color="white"),
+        written_on(image, "example.com", (100, 75)),
+        written_on(ImageOps.expand(image, (0, 0, 0, 24)), "a caption", (100, 162)),
+    ]
+    known = sketches([encoded(scene(seed), "PNG") for seed in (1, 0, 2)])
+    queries = sketches([encoded(edit, quality=70) for edit in (*edits, scene(3))])
+    expected = [*[1] * len(edits), NO_GROUP]
+    assert find_copies_of(queries, known).tolist() == expected
+    leaders = group_copies(np.concatenate([known, queries]))
+    assert leaders.tolist() == [NO_GROUP, 1, NO_GROUP, *expected]
+
+
+def test_a_shared_backdrop_makes_no_copies():
+    def with_object(seed, side):
+        image = scene(0)
+        image.paste(scene(seed, side, side), (80, 50))
+        return image
+
+    red, green, blue = scene(0).split()
+    images = [
+        scene(0),
+        with_object(1, 24),
+        with_object(2, 60),
+        Image.merge("RGB", (blue, green, red)),
+        scene(0).rotate(3),
+        scene(0).crop((0, 0, 100, 75)),
+    ]
+    assert (group_copies(sketches(map(encoded, images))) == NO_GROUP).all()
+
+
+@pytest.mark.parametrize("side", [32, 200])
+def test_a_turned_glyph_is_another_glyph(side):
+    glyph = Image.new("L", (side, side), 255)
+    font = ImageFont.load_default(side * 0.7)
+    ImageDraw.Draw(glyph).text((side / 2, side / 2), "6b", 0, font, anchor="mm")
+    files = [encoded(image, "PNG") for image in (glyph, glyph.rotate(180), ImageOps.mirror(glyph))]
+    assert (group_copies(sketches(files)) == NO_GROUP).all()
+
+
+def test_turns_move_cells_as_they_move_places():
+    cells = np.arange(9).reshape(1, 3, 3)
+    for turn, matrix in enumerate(TURNS):
+        for place in np.ndindex(3, 3):
+            moved = matrix @ np.subtract(place, 1) + 1
+            assert turn_images(cells, turn)[0, *moved] == cells[0, *place]
+
+
+def test_alignment_recovers_a_crop_from_a_rough_guess():
+    whole, part = sketches(encoded(x, "PNG") for x in (scene(0), scene(0).crop((30, 6, 190, 126))))
+    shift = np.array([66 / 150, 110 / 200]) - 0.5
+    overlap = copy_alignment.align(part, whole, np.array([0.83, 0.78]), shift + 0.015)
+    expected = 0.8 * overlap.boxes[0] + shift[:, None]
+    np.testing.assert_allclose(overlap.boxes[1], expected, atol=0.002)
+
+
+def test_hashing_finds_nearly_all_the_pairs_that_brute_force_does():
+    rng = np.random.default_rng(0)
+    vectors = rng.standard_normal((1000, 24)) + 0.15 * rng.standard_normal((2, 1000, 24))
+    queries, known = vectors / np.linalg.norm(vectors, axis=2, keepdims=True)
+    close = queries @ known.T > 0.93
+    found = copy_search.close_pairs(queries, known, 0.93, 2)
+    assert close[*found].all() and found.shape[1] > 0.95 * close.sum() > 900
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 900), (5000, 3), (63, 64)])
+def test_any_shape_has_a_sketch_that_matches_its_own(size):
+    rows = sketches(encoded(scene(0).resize(size), kind) for kind in ("PNG", "BMP"))
+    assert group_copies(rows).tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG"])
@@ -61,15 +155,18 @@ def test_blank_images_match_by_colour_and_unreadable_files_match_nothing():
     rows = np.concatenate([np.zeros(2, SKETCH), sketches(files)])
     assert group_copies(rows).tolist() == [NO_GROUP, NO_GROUP, 2, NO_GROUP, 2]
     assert group_copies(rows[:2]).tolist() == [NO_GROUP] * 2
+    assert find_copies_of(rows, rows[[0, 3]]).tolist() == [NO_GROUP] * 3 + [1, NO_GROUP]
+    assert find_copies_of(rows, rows[:0]).tolist() == [NO_GROUP] * 5
+    assert len(find_copies_of(rows[:0], rows)) == len(group_copies(rows[:0])) == 0
 
 
 def test_thousands_of_copies_make_one_group_from_few_comparisons():
     rng, rows = np.random.default_rng(0), np.zeros(6000, SKETCH)
     rows["size"], rows["noise"] = 100, np.inf
-    rows["luma"] = np.kron(rng.integers(250, size=(6000, 8, 8)), np.ones((4, 4)))
-    rows["luma"][::2] = rows["luma"][0] + rng.integers(3, size=(3000, 32, 32))
+    rows["luma"] = np.kron(rng.integers(250, size=(6000, 8, 8)), np.ones((6, 6)))
+    rows["luma"][::2] = rows["luma"][0] + rng.integers(3, size=(3000, 48, 48))
     assert group_copies(rows).tolist() == [0, NO_GROUP] * 3000
-    assert duplicates._likely_pairs(rows["luma"]).shape[1] < 50 * 3000
+    assert next(copy_search.similar_outlines(rows, rows)).shape[1] < 50 * 3000
 
 
 def test_a_class_of_nothing_but_leaks_still_trains():

@@ -1,0 +1,142 @@
+"""Decides whether two sketches show the same picture. Differences are in levels of 255."""
+
+import numpy as np
+from scipy import ndimage
+
+from fopro_jax.review.copy_alignment import (
+    CENTRES,
+    COMMON_BLUR,
+    GRID,
+    OWN_BLUR,
+    WHOLE,
+    Overlap,
+    align,
+    view,
+    views,
+)
+from fopro_jax.review.copy_keypoints import SMALL, extent
+
+_LUMA_TOLERANCE, _CHROMA_TOLERANCE = 15, 10  # For the largest difference between two cells.
+_RELATIVE_TOLERANCE = 0.1  # For their root mean square, as a share of the picture's contrast.
+
+_FLAT = 3  # Less texture than this is noise.
+_TEXTURE_TOLERANCE = 0.25  # What a copy may differ by around a cell, as a share of its texture.
+_MEAN_LUMA_TOLERANCE, _MEAN_CHROMA_TOLERANCE = 1.3, 2  # Away from marks.
+# The shares of all cells, and of the textured ones away from marks, whose texture must agree.
+_MIN_CONFIRMED, _MIN_AGREEMENT = 0.15, 0.87
+_MAX_MARKED = 0.3
+_MIN_ELONGATION = 2.5  # Of a line of text.
+
+
+def same_frame(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """SKETCH[P], SKETCH[P] -> bool[P]: whether they differ only by resizing and compression.
+
+    The largest difference decides, not the mean: two product shots on white can agree everywhere
+    but in a logo, or in the colour of a zip.
+    """
+    luma, other = (view(s["luma"], WHOLE, np.full(2, OWN_BLUR / GRID)) for s in (a, b))
+    luma_gap = luma - other
+    chroma_gap = a["chroma"].astype(np.float32) - b["chroma"]
+    side = np.minimum(a["size"], b["size"]).min(axis=1)
+    was_resized = (a["size"] != b["size"]).any(axis=1)
+    slack = np.where(was_resized, _slack(side), 1)
+    cell = np.select([side >= SMALL, side >= SMALL * 0.6], [1, 2], 4)
+    excess = np.zeros(len(a))
+    for width in (1, 2, 4):
+        rows = cell == width
+        gap, colour_gap = pool(luma_gap[rows], width), pool(chroma_gap[rows], width)
+        contrast = pool(luma[rows], width).std(axis=(1, 2)) + 1e-3
+        excess[rows] = np.maximum.reduce(
+            [
+                np.abs(gap).max(axis=(1, 2)) / _LUMA_TOLERANCE,
+                np.abs(colour_gap).max(axis=(1, 2, 3)) / _CHROMA_TOLERANCE,
+                _rms(gap) / contrast / _RELATIVE_TOLERANCE,
+            ]
+        )
+    # If a small image was not resized, compression must explain all that differs.
+    return (excess <= slack) & (was_resized | (_rms(luma_gap) <= a["noise"] + b["noise"]))
+
+
+def same_picture(a: np.void, b: np.void, zoom: float, shift: np.ndarray) -> bool:
+    """Whether two sketches agree in fine detail where they overlap, but for marks such as text.
+
+    The place p of `a` is near `zoom * p + shift` of `b`, in the units of keypoints.
+    """
+    our_sides, sides = extent(a["size"]), extent(b["size"])
+    if (overlap := align(a, b, zoom * our_sides / sides, shift / sides)) is None:
+        return False
+    ours, theirs = views(a["luma"], b["luma"], overlap)
+    gap, texture = ours - theirs, np.minimum(_texture(ours), _texture(theirs))
+    slack = _slack(min(*a["size"], *b["size"]))
+    colour_gap = _colour_gap(a, b, overlap) / slack
+    differs = np.abs(gap) > 2 * (_FLAT + _TEXTURE_TOLERANCE * texture)
+    differs |= colour_gap > _CHROMA_TOLERANCE
+    clear = ~ndimage.maximum_filter(differs, 3)
+    textured = clear & (texture > _FLAT)
+    confirmed = textured & (_texture(gap) < _TEXTURE_TOLERANCE * texture)
+    return bool(
+        confirmed.sum() > max(_MIN_CONFIRMED * GRID**2, _MIN_AGREEMENT * textured.sum())
+        and np.abs(gap[clear]).mean() < _MEAN_LUMA_TOLERANCE * slack
+        and colour_gap[clear].mean() < _MEAN_CHROMA_TOLERANCE
+        and differs.mean() < _MAX_MARKED
+        and _are_marks(differs, gap, colour_gap)
+    )
+
+
+def _colour_gap(a: np.void, b: np.void, overlap: Overlap) -> np.ndarray:
+    """[GRID, GRID]. Colour has fewer cells than brightness, and needs more blur to compare."""
+    least = COMMON_BLUR / len(a["chroma"]) / np.ptp(overlap.boxes, axis=2).min(axis=0)
+    blurred = overlap._replace(blur=np.maximum(overlap.blur, least))
+    ours, theirs = views(a["chroma"].transpose(2, 0, 1), b["chroma"].transpose(2, 0, 1), blurred)
+    return np.abs(ours - theirs).max(axis=0)
+
+
+def _are_marks(differs: np.ndarray, gap: np.ndarray, colour_gap: np.ndarray) -> bool:
+    """Whether all that differs is logos in corners, captions along edges, and lines of ink."""
+    # The faint parts of a watermark show its shape.
+    shows = differs | (np.abs(gap) > 2 * _FLAT)
+    patches, _ = ndimage.label(ndimage.maximum_filter(shows, 3), np.ones((3, 3)))
+    inner = []
+    for patch in np.unique(patches[differs]):
+        cells = shows & (patches == patch)
+        offset = np.abs(CENTRES[np.argwhere(cells)].mean(axis=0))
+        is_speck = cells.sum() <= 4 and np.abs(gap[cells]).max() <= _LUMA_TOLERANCE
+        if not (is_speck or offset.min() > 0.25 or (offset.max() > 0.3 and _is_line(cells))):
+            inner.append(cells)
+    # White letters show only where the picture is dark, so one line may come in pieces.
+    return all(_is_ink(cells, gap, colour_gap) for cells in inner) and (
+        all(map(_is_line, inner)) or _is_line(np.any(inner, axis=0))
+    )
+
+
+def _is_line(cells: np.ndarray) -> bool:
+    spread = np.cov(np.argwhere(cells).T, bias=True) + np.eye(2) / 12
+    across, along = np.linalg.eigvalsh(spread)
+    return bool(along > _MIN_ELONGATION**2 * across)
+
+
+def _is_ink(cells: np.ndarray, gap: np.ndarray, colour_gap: np.ndarray) -> bool:
+    """Ink only lightens or only darkens. Two prints differ both ways, and two dyes in colour."""
+    change = np.abs(gap[cells]).sum()
+    return bool(abs(gap[cells].sum()) > 0.8 * change and colour_gap[cells].sum() < 0.5 * change)
+
+
+def _slack(side: np.ndarray) -> np.ndarray:
+    """The smaller a resized copy, the more it is blurred and the coarser its compression."""
+    return np.clip(np.sqrt(2 * SMALL / side), 1, 2.5)
+
+
+def _texture(cells: np.ndarray) -> np.ndarray:
+    """The standard deviation around each cell."""
+    mean, square = ndimage.uniform_filter(np.stack([cells, cells**2], dtype=float), (1, 3, 3))
+    return np.sqrt(np.maximum(square - mean**2, 0))
+
+
+def pool(images: np.ndarray, width: int) -> np.ndarray:
+    count, side, _, *channels = images.shape
+    cells = images.reshape(count, side // width, width, side // width, width, *channels)
+    return cells.mean(axis=(2, 4), dtype=np.float32)
+
+
+def _rms(gaps: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(gaps).mean(axis=(1, 2)))
