@@ -46,6 +46,13 @@ def test_siglip_names_lift_one_shot_accuracy(shared, download, name, target):
     assert evaluate_fewshot(shared(name), names={"recompute": True}).accuracy >= target
 
 
+def test_afr_leads_its_baseline_with_siglip_names(shared, download):
+    download("google/siglip2-base-patch16-224")
+    path, settings = shared("mini_imagenet_conv4.npz"), {"episodes": 150, "names.recompute": True}
+    afr, baseline = (evaluate_fewshot(path, method=m, **settings) for m in ("afr", "baseline"))
+    assert afr.gain_over(baseline)[0] >= 0.03
+
+
 def test_afr_does_not_depend_on_the_chunk_size(shared):
     settings = {"method": "afr", "episodes": 8, "queries": 150, "head": {"steps": 40}}
     path = shared("mini_imagenet_conv4.npz")
