@@ -1,4 +1,4 @@
-"""The default recipe: a frozen DINOv2, for anyone with folders. docs/configs.md lists the keys.
+"""The default recipe on frozen SigLIP 2 and DINOv2. docs/configs.md lists the keys.
 
 fopro train --web web --real real --test test --workdir run
 """
@@ -31,6 +31,10 @@ def get_config() -> ConfigDict:
     encoder.trained_share = 0.0
     encoder.remat = False
     encoder.group_size = 32  # Images that share batch-norm statistics.
+
+    # The default recipe's second encoder, which also reads class names. `auto` is siglip2_base
+    # beside the pretrained dinov2_small, and otherwise `none`.
+    config.partner = ConfigDict({"name": "auto", "weights": "pretrained", "reads_names": True})
 
     config.views = views = ConfigDict()
     views.crop_fraction = 1.0
@@ -70,15 +74,10 @@ def get_config() -> ConfigDict:
 
     # The default recipe, method `fopro`. docs/recipe.md shows what each part earns.
     config.calibrated = calibrated = ConfigDict()
-    calibrated.ridge = 2.0  # Damps the whitening, in units of the mean variance.
-    calibrated.looks = 4  # Clusters per folder, among which the shots choose.
-    calibrated.max_look_alike = 6.0  # How strongly a wrong label may favour similar classes.
-    calibrated.junk_bonus = 0.1
-    calibrated.relation_steps = 600
-    calibrated.shift = True  # Move all prototypes by the shots' common shift.
-    calibrated.nuisance = 0.7  # How far to ignore the ways in which shots stray.
-    calibrated.shot_weight = 0.4  # One shot against its whole folder, at the widest gap.
-    calibrated.classifier_rate = 2.0
+    calibrated.ridge = 3.0  # Damps the whitening, in units of the mean variance.
+    calibrated.shift = True  # Move all prototypes by the trusted photos' common shift.
+    calibrated.nuisance = 0.7  # How far to ignore the ways in which they stray from their folders.
+    calibrated.shot_weight = 2.0  # One photo against its whole folder, at the widest gap.
 
     # A `warm_up` is the share of training before the method's own rule takes full effect.
     config.baselines = baselines = ConfigDict()

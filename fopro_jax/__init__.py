@@ -1,4 +1,4 @@
-"""Classifiers for real photos from noisy web folders (FoPro), and new classes from one (AFR).
+"""Classifiers for real photos, from class names, noisy web folders and a few trusted photos.
 
     import fopro_jax as fopro
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fopro_jax.errors import FoproError as FoproError
     from fopro_jax.jobs.export_cleaned import export_cleaned as export_cleaned
     from fopro_jax.jobs.extract import extract_features as extract_features
+    from fopro_jax.jobs.train import clean as clean
     from fopro_jax.jobs.train import train as train
     from fopro_jax.model.classifier import Classifier as Classifier
     from fopro_jax.model.classifier import Prediction as Prediction
@@ -26,6 +27,7 @@ _MODULES = {
     "Classifier": "model.classifier",
     "FoproError": "errors",
     "Prediction": "model.classifier",
+    "clean": "jobs.train",
     "evaluate_fewshot": "studies.fewshot",
     "export_cleaned": "jobs.export_cleaned",
     "extract_features": "jobs.extract",

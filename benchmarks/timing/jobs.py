@@ -7,7 +7,7 @@ import sys
 
 from benchmarks.timing import photos
 from benchmarks.timing.race import show, time_command
-from fopro_jax.encoders.weights import hub_file
+from fopro_jax.encoders.hub import hub_file
 
 FOPRO = [sys.executable, "-m", "fopro_jax"]
 SHOTS = 4

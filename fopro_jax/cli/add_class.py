@@ -7,11 +7,11 @@ from fopro_jax.cli.options import Commands, add_run
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
-        "add-class", help="teach a model one more class from a few photos, without training"
+        "add-class", help="teach a model a class from its name or a few photos, without training"
     )
     add_run(parser)
-    parser.add_argument("name", metavar="NAME", help="what the class is called")
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="its photos, or folders of them")
+    parser.add_argument("name", metavar="NAME", help="a new class, or a known one to add photos to")
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="its photos, or folders of them")
     parser.add_argument("--output", required=True, metavar="RUN2", help="a new folder")
     parser.add_argument(
         "--photos-only", action="store_true", help="ignore what NAME means, and download nothing"

@@ -4,6 +4,7 @@ import argparse
 import json
 
 from fopro_jax.cli.options import Commands, add_run, add_source, source
+from fopro_jax.cli.results import describe_accuracy
 
 
 def register(commands: Commands) -> None:
@@ -21,6 +22,6 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(result))
         return
-    print(f"Accuracy: {result['accuracy']:.1%} on {result['images']:,} images")
+    print(f"Accuracy: {describe_accuracy(result)}")
     if "top5_accuracy" in result:
         print(f"Top-5 accuracy: {result['top5_accuracy']:.1%}")

@@ -14,9 +14,11 @@ from fopro_jax.interrupts import sigterm_as_interrupt
 COMMAND_MODULES = [
     "demo",
     "train",
+    "clean",
     "evaluate",
     "predict",
     "add_class",
+    "edit",
     "export",
     "extract",
     "fewshot",

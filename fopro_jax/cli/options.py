@@ -36,8 +36,32 @@ def add_corrections(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--corrections",
         metavar="FILE",
-        help="your verdicts, as report.html saves them; the run keeps them and trains again",
+        help="a CSV of your verdicts; the run keeps them and learns from them",
     )
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """What `train` and `clean` share."""
+    add = parser.add_argument
+    add("--shots", type=int, metavar="K", help="trusted photos to take per class (default: all)")
+    add("--names", metavar="FILE", help="what the folder names mean: `mouse,a computer mouse`")
+    add(
+        "--not",
+        dest="unwanted",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help='what does not belong, such as "a cooked dish"; may be repeated',
+    )
+    add("--workdir", required=True, metavar="RUN", help="where the run is written")
+    add("--overwrite", action="store_true", help="replace the run in --workdir")
+    add_corrections(parser)
+    add_config(parser, "default")
+
+
+def run_options(args: argparse.Namespace) -> dict[str, Any]:
+    keys = ("shots", "names", "unwanted", "workdir", "overwrite", "corrections")
+    return {key: getattr(args, key) for key in keys}
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

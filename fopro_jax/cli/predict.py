@@ -26,7 +26,7 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fopro_jax.data.folders import find_images
-    from fopro_jax.data.image_set import class_key
+    from fopro_jax.formats.name_maps import class_key
     from fopro_jax.formats.tables import write_csv
     from fopro_jax.model.classifier import load
 

@@ -16,14 +16,10 @@ from fopro_jax.data.list_roots import check_root, exists, make_relative
 from fopro_jax.data.records import ADDRESS, Shards
 from fopro_jax.data.stores import Files
 from fopro_jax.errors import FoproError
-from fopro_jax.formats.tables import encoding_error, is_utf8, read_lines, read_table
+from fopro_jax.formats.tables import ALIASES, encoding_error, is_utf8, read_lines, read_table
 
 MAX_LINES = 50_000_000
 _MAX_STAMPED = 20_000
-_ALIASES = {
-    "path": ("file_path", "image_path", "file_name", "file", "image"),
-    "label": ("class", "class_name", "category"),
-}
 _SUFFIX = r"\.(?i:jpe?g|png|webp|gif|bmp|tiff?|avif|hei[cf]|p[pg]m)"
 _PATH_AT_CLASS = re.compile(rf"[^@]+{_SUFFIX}@(?![^@]*{_SUFFIX}:?\s)[^@]+")
 _PATH_THEN_LABEL = re.compile(rf"(.+{_SUFFIX}):?\s+(.+)")
@@ -91,7 +87,7 @@ def _table_entries(listing: Path) -> Iterator[Entry]:
     rows = read_table(
         listing,
         ("path", "label"),
-        aliases=_ALIASES,
+        aliases=ALIASES,
         is_data=lambda cells: "." in cells[0] or "/" in cells[0],
     )
     return ((line, cells["path"], cells["label"], None) for line, cells in rows)

@@ -8,6 +8,8 @@ from PIL import Image
 # The central square; its mirror image; a smaller central square; the whole image, squeezed.
 FIXED_VIEWS = ("centre", "mirror", "close", "whole")
 CLOSE_FRACTION = 0.85
+# Past this ratio of its sides, the central square is too little of a photo to stand for it.
+WIDE = 1.55
 _MAX_LOG_ASPECT = math.log(4 / 3)
 _CROP_ATTEMPTS = 10
 
@@ -33,13 +35,19 @@ def center_view(
 
 
 def fixed_view(
-    image: Image.Image, name: str, size: int, crop_fraction: float, resampling: str = "bicubic"
+    image: Image.Image,
+    name: str,
+    size: int,
+    crop_fraction: float,
+    resampling: str = "bicubic",
+    crops_wide: bool = True,
 ) -> np.ndarray:
-    """One of FIXED_VIEWS as uint8 [size, size, 3]."""
-    if name == "whole":
-        return np.asarray(image.resize((size, size), Image.Resampling[resampling.upper()]))
-    share = crop_fraction * (CLOSE_FRACTION if name == "close" else 1)
-    view = center_view(image, size, share, resampling)
+    """One of FIXED_VIEWS as uint8 [size, size, 3]. Without `crops_wide`, a WIDE image is whole."""
+    if name == "whole" or (not crops_wide and max(image.size) > WIDE * min(image.size)):
+        view = np.asarray(image.resize((size, size), Image.Resampling[resampling.upper()]))
+    else:
+        share = crop_fraction * (CLOSE_FRACTION if name == "close" else 1)
+        view = center_view(image, size, share, resampling)
     return view[:, ::-1] if name == "mirror" else view
 
 

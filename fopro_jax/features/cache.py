@@ -1,65 +1,109 @@
-"""What frozen blocks have made of each image, kept between runs."""
+"""What has been computed from each image or text, kept between runs."""
 
 import contextlib
 import hashlib
+import logging
 import sqlite3
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 
-from fopro_jax.cache import cache_dir
-from fopro_jax.errors import FoproError
+from fopro_jax.cache import cache_dir, cache_limit, trim_cache
+
+logger = logging.getLogger(__name__)
 
 # Raise this when decoding, a view or an encoder starts to give other numbers.
-VERSION = 2
+VERSION = 3
 _SECONDS_BETWEEN_WRITES = 2
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class FeatureCache:
-    """One SQLite file per recipe. SQLite keeps it whole through kills and concurrent runs."""
+    """One SQLite file per recipe. SQLite keeps it whole through kills and concurrent runs.
 
-    def __init__(self, recipe: str) -> None:
-        """`recipe` names everything but the image that the values depend on."""
-        name = hashlib.sha256(f"{VERSION} {recipe}".encode()).hexdigest()[:24]
-        self.path = cache_dir() / "features" / f"{name}.sqlite"
-        self.path.parent.mkdir(exist_ok=True)
-        self._lock = threading.Lock()
+    It never fails a job: what it cannot read or trust is a miss, and what it cannot write is lost.
+    """
+
+    def __init__(self, recipe: str, *, writes: bool = True) -> None:
+        """`recipe` names everything but the key that the values depend on."""
+        self._writes, self._limit, self._lock = writes, cache_limit(), threading.Lock()
         self._unwritten: list[tuple[bytes, bytes]] = []
-        self._written_at = time.monotonic()
-        self._database = sqlite3.connect(self.path, timeout=120, check_same_thread=False)
-        with self._transaction() as database:
-            database.execute("CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, value BLOB)")
+        self._written_at, self._has_grown = time.monotonic(), False
+        self._database: sqlite3.Connection | None = None
+        if (root := cache_dir()) is None:
+            return
+        name = hashlib.sha256(f"{VERSION} {recipe}".encode()).hexdigest()[:24]
+        self.path = root / "features" / f"{name}.sqlite"
+        with self._tolerating():
+            if writes:
+                self.path.parent.mkdir(exist_ok=True)
+            if writes or self.path.exists():
+                self._database = sqlite3.connect(self.path, timeout=120, check_same_thread=False)
+                self._database.executescript(
+                    "PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL;"
+                    "CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, value BLOB)"
+                    if writes
+                    else ""
+                )
+                self.path.touch()  # `trim_cache` goes by the time of last use.
 
     def get(self, key: bytes) -> bytes | None:
-        with self._transaction() as database:
-            rows = database.execute("SELECT value FROM cache WHERE key = ?", (key,)).fetchall()
-        return rows[0][0] if rows else None
+        with self._tolerating():
+            if self._database:
+                query = "SELECT CAST(value AS BLOB) FROM cache WHERE key = ?"
+                for (stored,) in self._database.execute(query, (key,)).fetchall():
+                    if stored and stored[:4] == _checksum(key, stored[4:]):
+                        return stored[4:]
+        return None
 
     def put(self, key: bytes, value: bytes) -> None:
-        self._unwritten.append((key, value))
-        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
-            self.flush()
-
-    def flush(self) -> None:
-        rows, self._unwritten = self._unwritten, []
-        with self._transaction() as database:
-            database.executemany("INSERT OR IGNORE INTO cache VALUES (?, ?)", rows)
-        self._written_at = time.monotonic()
+        if self._writes:
+            self._unwritten.append((key, _checksum(key, value) + value))
+            if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+                self._flush()
 
     def close(self) -> None:
-        try:
-            self.flush()
-        finally:
-            with self._lock:
+        self._flush()
+        with self._tolerating():
+            if self._database:
                 self._database.close()
+            self._database = None
+        if self._has_grown:
+            trim_cache()
+
+    def _flush(self) -> None:
+        rows, self._unwritten, self._written_at = self._unwritten, [], time.monotonic()
+        with self._tolerating():
+            if rows and self._database:
+                with self._database as database:
+                    database.executemany("INSERT OR REPLACE INTO cache VALUES (?, ?)", rows)
+                    self._has_grown = True
+                if (size := self.path.stat().st_size) > self._limit:
+                    with self._database as database:
+                        database.execute(
+                            "DELETE FROM cache WHERE rowid IN (SELECT rowid FROM cache ORDER BY "
+                            "rowid LIMIT (SELECT CAST(1 + count(*) * ? AS INTEGER) FROM cache))",
+                            (1 - 0.8 * self._limit / size,),
+                        )
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock, self._database:
-                yield self._database
-        except sqlite3.Error as error:
-            raise FoproError(
-                f"The feature cache {self.path} failed: {error}. Free some disk space, delete "
-                "that file, or point XDG_CACHE_HOME elsewhere."
-            ) from error
+    def _tolerating(self) -> Iterator[None]:
+        """Holds the lock. After an error nothing more is written, and a damaged file goes."""
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.Error, OSError) as error:
+                if self._writes:
+                    logger.warning("Not caching features in %s: %s.", self.path, error)
+                self._writes = False
+                if self._database and getattr(error, "sqlite_errorcode", 0) & 255 in _DAMAGE:
+                    self._database.close()
+                    self._database = None
+                    with contextlib.suppress(OSError):
+                        self.path.unlink()
+
+
+def _checksum(key: bytes, value: bytes) -> bytes:
+    """SQLite does not notice damage inside a value."""
+    return zlib.crc32(value, zlib.crc32(key)).to_bytes(4)

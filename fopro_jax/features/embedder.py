@@ -15,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from PIL import Image
 
-from fopro_jax.cache import cache_dir
+from fopro_jax.cache import scratch_dir
 from fopro_jax.cpu import WIDE_VECTORS, usable_cores
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
@@ -23,6 +23,7 @@ from fopro_jax.data.views import fixed_decode_side, fixed_view
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
 from fopro_jax.features.batching import Item, fill_gaps
 from fopro_jax.features.cache import FeatureCache
+from fopro_jax.precision import products
 from fopro_jax.progress import progress_bar
 
 # Gives image i as a file's bytes or as upright RGB. Thread-safe; may raise UnreadableImage.
@@ -47,6 +48,8 @@ class Embedder:
     stop: int
     image_size: int
     crop_fraction: float
+    crops_wide: bool = True
+    precision: str
     fingerprint: str | None
 
     @functools.cached_property
@@ -64,7 +67,7 @@ class Embedder:
         readable = np.zeros(len(images), bool)
         if not len(images):
             return np.zeros(shape, dtype), readable
-        with tempfile.TemporaryFile(dir=cache_dir()) as file:
+        with tempfile.TemporaryFile(dir=scratch_dir()) as file:
             for row, result in enumerate(self.stream(images.read, len(images), views, description)):
                 readable[row] = isinstance(result, np.ndarray)
                 file.write(
@@ -76,12 +79,12 @@ class Embedder:
             return np.memmap(file, dtype, "r", shape=shape), readable
 
     def stream(
-        self, read: Reader, count: int, views: Sequence[str], description: str
+        self, read: Reader, count: int, views: Sequence[str], description: str, keep: bool = True
     ) -> Iterator[np.ndarray | UnreadableImage]:
-        """For each image in order, [views, ...] or why it cannot be read."""
+        """For each image in order, [views, ...] or why it cannot be read. `keep` caches them."""
         recipe = (self.fingerprint, self.stop, self.image_size, self.crop_fraction)
         dtype_name = jnp.dtype(self.encoder.dtype).name
-        cache = FeatureCache(f"{recipe} {dtype_name}") if self.fingerprint else None
+        cache = FeatureCache(f"{recipe} {dtype_name}", writes=keep) if self.fingerprint else None
         threads = usable_cores(16)
         items = (
             grain.MapDataset.range(count)
@@ -93,13 +96,13 @@ class Embedder:
         # accelerator, the second call's transfers overlap the first one's work.
         calls = usable_cores(16) if jax.default_backend() == "cpu" else 2
         encode = functools.partial(_call, self._compiled, size)
-        keep = cache.put if cache else lambda key, value: None
+        put = cache.put if cache else lambda key, value: None
         with contextlib.ExitStack() as stack:
             if cache:
                 stack.callback(cache.close)
             bar = stack.enter_context(progress_bar(description, count, "image"))
             loaded = stack.enter_context(contextlib.closing(iter(items)))
-            for item in fill_gaps(loaded, encode, keep, size=size, threads=calls):
+            for item in fill_gaps(loaded, encode, put, size=size, threads=calls):
                 bar.update()
                 yield item.problem or np.stack(item.outputs)
 
@@ -111,7 +114,8 @@ class Embedder:
             source = read(index)
             if cache and isinstance(source, bytes):
                 digest = hashlib.sha256(source).digest()
-                item.keys = [digest + view.encode() for view in views]
+                mark = b"" if self.crops_wide else b" unless wide"
+                item.keys = [digest + view.encode() + mark * (view != "whole") for view in views]
                 for place, value in enumerate(map(cache.get, item.keys)):
                     if value is not None:
                         item.outputs[place] = np.frombuffer(value, np.float16).reshape(
@@ -127,7 +131,12 @@ class Embedder:
         for place, view in enumerate(views):
             if item.outputs[place] is None:
                 item.pixels[place] = fixed_view(
-                    source, view, self.image_size, self.crop_fraction, self.encoder.resampling
+                    source,
+                    view,
+                    self.image_size,
+                    self.crop_fraction,
+                    self.encoder.resampling,
+                    self.crops_wide,
                 )
         return item
 
@@ -147,7 +156,9 @@ class Embedder:
 
     @property
     def _encode(self) -> Encode:
-        return _encoding(self.encoder, self.stop, rounded=self.fingerprint is not None)
+        return _encoding(
+            self.encoder, self.stop, self.precision, rounded=self.fingerprint is not None
+        )
 
 
 def _call(
@@ -161,9 +172,10 @@ def _call(
 
 # Both are cached, so that a run's embedder and its finished model's trace and compile only once.
 @functools.cache
-def _encoding(encoder: Encoder, stop: int, rounded: bool) -> Encode:
+def _encoding(encoder: Encoder, stop: int, precision: str, rounded: bool) -> Encode:
     def encode(variables: Variables, images: jax.Array) -> jax.Array:
-        outputs: Any = encoder.apply(variables, encoder.normalize(images), stop=stop)
+        with products(precision):
+            outputs: Any = encoder.apply(variables, encoder.normalize(images), stop=stop)
         if not rounded:
             return outputs.astype(jnp.float32)
         largest = float(jnp.finfo(jnp.float16).max)

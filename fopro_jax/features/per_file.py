@@ -47,3 +47,31 @@ def derive(
     finally:
         pool.shutdown(cancel_futures=True)
         cache.close()
+
+
+def content_of(data: bytes) -> str:
+    """Names a file by its bytes. The prefix keeps a spreadsheet from taking it for a number."""
+    return f"sha256:{hashlib.sha256(data).hexdigest()[:16]}"
+
+
+def content_id(images: ImageSet, row: int) -> str:
+    """Empty if the file cannot be read."""
+    try:
+        return content_of(images.read(row))
+    except UnreadableImage:
+        return ""
+
+
+def content_ids(images: ImageSet) -> list[str]:
+    def read_chunk(start: int) -> list[str]:
+        return [content_id(images, row) for row in range(start, min(start + _CHUNK, len(images)))]
+
+    found: list[str] = []
+    with (
+        ThreadPoolExecutor(usable_cores(16)) as pool,
+        progress_bar("reading", len(images), "image") as bar,
+    ):
+        for chunk in pool.map(read_chunk, range(0, len(images), _CHUNK)):
+            found += chunk
+            bar.update(len(chunk))
+    return found

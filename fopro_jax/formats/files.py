@@ -2,20 +2,21 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from fopro_jax.errors import FoproError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_format(version: Any, run: Path) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise FoproError(
-            f"{run} has format version {version}, and this fopro_jax reads {FORMAT_VERSION}. "
-            "Upgrade fopro_jax."
+            f"{run} has format version {version}, and this fopro_jax reads up to "
+            f"{FORMAT_VERSION}. Upgrade fopro_jax."
         )
 
 
@@ -25,6 +26,8 @@ def replacing(path: Path) -> Iterator[TextIO]:
     partial = path.with_name(f".{path.name}.partial")
     with partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as stream:
         yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
     partial.replace(path)
 
 

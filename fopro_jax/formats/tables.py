@@ -10,6 +10,11 @@ from typing import Any, NamedTuple, TextIO
 from fopro_jax.errors import FoproError
 
 MAX_LINE_LENGTH = 65_536
+# Other headers for the columns of a table of images.
+ALIASES = {
+    "path": ("file_path", "image_path", "file_name", "file", "image"),
+    "label": ("class", "class_name", "category"),
+}
 _MAX_TITLE_LINES = 50
 # Text that already starts with apostrophes gets one more, so that the escape can be undone.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -87,6 +92,12 @@ def read_table(
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise FoproError(f"{path}, line {line}: {error}. Check its double quotes.") from error
+
+
+def read_header(path: str | Path, column: str, aliases: Sequence[str] = ()) -> list[str]:
+    """The header that has this column, with each name in lower case and without spacing."""
+    head = list(itertools.islice(read_lines(path), _MAX_TITLE_LINES))
+    return _find_header(path, head, [column], {column: [column, *aliases]}, None)[2]
 
 
 def read_lines(path: str | Path) -> Iterator[str]:

@@ -11,11 +11,19 @@ from PIL import Image
 
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import FORMATS, UnreadableImage
-from fopro_jax.data.sources import Source, open_source
+from fopro_jax.data.roster import Role
+from fopro_jax.data.sources import Source
 from fopro_jax.errors import FoproError, first_few
+from fopro_jax.features.per_file import content_ids
 from fopro_jax.formats.files import read_json, replacing
 from fopro_jax.formats.paths import check_unused
+from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.formats.tables import read_table, write_csv
+from fopro_jax.jobs import kept_corrections
+from fopro_jax.jobs.inputs import reopen
+from fopro_jax.review.copies import LEAK
+from fopro_jax.review.corrections import answers
+from fopro_jax.review.findings import Findings
 
 FORMS = ("list", "links", "copies")
 
@@ -23,6 +31,7 @@ FORMS = ("list", "links", "copies")
 class Clean(NamedTuple):
     path: str
     label: str
+    content: str
 
 
 def export_cleaned(
@@ -42,49 +51,80 @@ def export_cleaned(
         raise FoproError(f"There is no form {form!r}. Choose from: {', '.join(FORMS)}.")
     run, target = Path(run).expanduser(), check_unused(output)
     cleaned, images = read_cleaned(run), _open_web(run, web, target)
-    row_of = {path: row for row, path in enumerate(images.paths)}
-    if missing := [path for path, _ in cleaned if path not in row_of]:
-        raise FoproError(
-            f"{images.origin} lacks {first_few(missing)}. Give the run's images as --web."
-        )
+    found = list(zip(_find_rows(cleaned, images), (one.label for one in cleaned), strict=True))
     if form != "copies" and images.file(0) is None:
         raise FoproError(f"The images of {images.origin} are not files. Export copies of them.")
     target.parent.mkdir(parents=True, exist_ok=True)
     if form == "list":
         with replacing(target) as stream:
-            rows = ((str(images.file(row_of[path])), label) for path, label in cleaned)
-            write_csv(stream, Clean._fields, rows)
+            rows = ((str(images.file(row)), label) for row, label in found)
+            write_csv(stream, ("path", "label"), rows)
         return len(cleaned)
-    folders = _folder_names({label for _, label in cleaned})
-    for path, label in cleaned:
+    folders = _folder_names({label for _, label in found})
+    for row, label in found:
         try:
-            _place(images, row_of[path], target / folders[label], link=form == "links")
+            _place(images, row, target / folders[label], link=form == "links")
         except UnreadableImage as reason:
-            raise FoproError(f"Cannot export {path}: {reason}. {target} is incomplete.") from reason
+            raise FoproError(
+                f"Cannot export {images.paths[row]}: {reason}. {target} is incomplete."
+            ) from reason
     return len(cleaned)
 
 
 def read_cleaned(run: Path) -> list[Clean]:
-    """From labels.csv, sorted by path. Of copies, the one with the highest score stays."""
-    if not (run / "labels.csv").is_file():
+    """From labels.csv and any later corrections. Of copies, the one with the best score stays."""
+    if not (file := locate(run, "labels.csv")).is_file():
         raise FoproError(
             f"{run} has no labels.csv. Give the --workdir of a finished `fopro train`."
         )
     columns = ("path", "label", "verdict", "duplicate_group", "held_out")
-    best = {
-        # Rows come by rising score, so the last of a group stands.
-        (cells["duplicate_group"] or line, cells["label"]): Clean(cells["path"], cells["label"])
-        for line, cells in read_table(run / "labels.csv", columns, verbatim=("path", "label"))
-        if cells["verdict"] in ("keep", "relabel") and not cells["held_out"]
-    }
+    later, best = _later_labels(run), {}
+    for line, cells in read_table(file, columns, optional=("content",), verbatim=("path", "label")):
+        path, is_held_out = cells["path"], bool(cells["held_out"])
+        label = cells["label"] if cells["verdict"] in ("keep", "relabel") else ""
+        if path in later and cells["verdict"] != "unreadable":
+            label, is_held_out = later[path], cells["held_out"] == LEAK
+        if label and not is_held_out:
+            # Rows come by rising score, so the last of a group stands.
+            best[cells["duplicate_group"] or line, label] = Clean(path, label, cells["content"])
     if not best:
         raise FoproError(f"{run} kept no web image, so there is nothing to export.")
     return sorted(best.values())
 
 
+def _later_labels(run: Path) -> dict[str, str]:
+    """By path, the label of each corrected web file, whether or not the run has obeyed it yet."""
+    if not (run / kept_corrections.FILE).exists() or not (findings := Findings.load(run)):
+        return {}
+    catalogue, names = findings.catalogue(), (*findings.class_names, "")
+    found = answers(kept_corrections.read_kept(run, catalogue), catalogue)
+    return {
+        catalogue.paths[row]: names[label]
+        for row, label in found.items()
+        if catalogue.roles[row] == Role.WEB
+    }
+
+
+def _find_rows(cleaned: list[Clean], images: ImageSet) -> list[int]:
+    """Each picture's row, wherever it now lies. Format 1 knew a picture by its path alone."""
+    contents = content_ids(images) if any(one.content for one in cleaned) else [""] * len(images)
+    row_of = {content: row for row, content in enumerate(contents) if content}
+    at_path = {path: row for row, path in enumerate(images.paths)}
+    rows = []
+    for path, _, content in cleaned:
+        is_in_place = path in at_path and content in ("", contents[at_path[path]])
+        rows.append(at_path[path] if is_in_place else row_of.get(content, -1))
+    if missing := [one.path for one, row in zip(cleaned, rows, strict=True) if row < 0]:
+        raise FoproError(
+            f"{images.origin} lacks the pictures that the run judged as {first_few(missing)}. Give "
+            "the run's images as --web, or run its command again to judge those that are there now."
+        )
+    return rows
+
+
 def _open_web(run: Path, web: Source | None, target: Path) -> ImageSet:
     try:
-        images = open_source(web or read_json(run / "config.json")["inputs"]["web"]["origin"])
+        images = reopen(read_json(locate(run, "config.json"))["inputs"]["web"], web)
     except FoproError as error:
         raise FoproError(f"{error} --web says where the run's web images are.") from error
     origin = Path(images.origin)
@@ -119,6 +159,12 @@ def _place(images: ImageSet, row: int, folder: Path, link: bool) -> None:
     if file is None:
         path.write_bytes(data)
     elif link:
-        path.symlink_to(file)
+        try:
+            path.symlink_to(file)
+        except OSError as error:  # Windows wants a special right, and FAT has no links at all.
+            raise FoproError(
+                f"Cannot make a link in {folder}: {error.strerror}. Remove {folder.parent}, and "
+                "export --copies or a --list instead."
+            ) from error
     else:
         shutil.copyfile(file, path)

@@ -8,18 +8,17 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.config import load_config
-from fopro_jax.data.image_set import ImageSet, class_key
+from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.sources import Source, open_source
 from fopro_jax.encoders.names import NAME_ENCODER, are_meaningful, embed_names
-from fopro_jax.encoders.registry import create_encoder, load_variables, weights_fingerprint
 from fopro_jax.errors import FoproError, first_few
-from fopro_jax.features.embedder import Embedder
+from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.formats.feature_files import SPLITS, FeatureSet, save_features
-from fopro_jax.formats.name_maps import rename
-from fopro_jax.jobs.settings import check_config
-from fopro_jax.model.model import Model
-from fopro_jax.precision import compute_dtype
+from fopro_jax.formats.name_maps import class_key, rename
+from fopro_jax.jobs.encoding import main_encoder
+from fopro_jax.jobs.settings import complete
+from fopro_jax.model.storage import load_model
 
 logger = logging.getLogger(__name__)
 
@@ -48,18 +47,22 @@ def extract_features(
         raise FoproError(f"Cannot write {output}. Give a file name that ends in .npz.")
     sets = _open_splits(images if isinstance(images, Mapping) else _find_splits(images))
     class_names = tuple(name for one in sets.values() for name in one.class_names)
-    texts = rename(class_names, names) if names else class_names
+    texts = rename(class_names, names, must_match=True) if names else class_names
     output.parent.mkdir(parents=True, exist_ok=True)
     if run is None:
-        embedder, views = _configured(load_config(config) if isinstance(config, str) else config)
+        config = complete(load_config(config) if isinstance(config, str) else config)
+        if config.encoder.weights == "random":
+            logger.warning(
+                "The encoder is untrained. Give --config.encoder.weights=FILE or --run RUN."
+            )
+        encoder = main_encoder(config)
     else:
-        model = Model.load(Path(run).expanduser())
-        embedder, views = model.embedder, model.views
+        encoder = load_model(Path(run).expanduser()).encoders[-1]
 
     features, labels = [], []
     splits: list[str] = []
     for split, one in sets.items():
-        own_features, own_labels = _encode(embedder, views, one, split)
+        own_features, own_labels = _encode(encoder, one, split)
         features.append(own_features)
         labels.append(own_labels + len(splits))
         splits += [split] * len(one.class_names)
@@ -119,34 +122,15 @@ def _open_splits(sources: Mapping[str, Source]) -> dict[str, ImageSet]:
     return sets
 
 
-def _configured(config: ConfigDict) -> tuple[Embedder, Sequence[str]]:
-    check_config(config)
-    name, weights = config.encoder.name, config.encoder.weights
-    if weights == "random":
-        logger.warning("The encoder is untrained. Give --config.encoder.weights=FILE or --run RUN.")
-    encoder = create_encoder(name, dtype=compute_dtype(config.precision))
-    embedder = Embedder(
-        encoder=encoder,
-        variables=load_variables(name, weights, image_size=config.image_size, seed=config.seed),
-        stop=encoder.num_blocks,
-        image_size=config.image_size,
-        crop_fraction=config.views.crop_fraction,
-        fingerprint=weights_fingerprint(name, weights, config.seed),
-    )
-    return embedder, config.views.test
-
-
-def _encode(
-    embedder: Embedder, views: Sequence[str], images: ImageSet, split: str
-) -> tuple[np.ndarray, np.ndarray]:
+def _encode(encoder: FrozenEncoder, images: ImageSet, split: str) -> tuple[np.ndarray, np.ndarray]:
     """The features of the readable images, averaged over the views, and their labels."""
-    features = np.empty((len(images), *embedder.output.shape), np.float32)
+    features = np.empty((len(images), *encoder.whole.output.shape), np.float32)
     readable = np.zeros(len(images), bool)
-    for row, result in enumerate(embedder.stream(images.read, len(images), views, split)):
+    for row, result in enumerate(encoder.encode(images.read, len(images), split)):
         if isinstance(result, UnreadableImage):
             logger.warning("%s: skipping %s: %s.", images.origin, images.paths[row], result)
         else:
-            features[row], readable[row] = result.mean(0, dtype=np.float32), True
+            features[row], readable[row] = result, True
     if len(empty := np.setdiff1d(images.labels, images.labels[readable])):
         lacking = first_few([images.class_names[label] for label in empty])
         raise FoproError(f"{images.origin} has no readable image of {lacking}. Add some.")

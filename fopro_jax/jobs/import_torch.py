@@ -14,12 +14,16 @@ from fopro_jax.encoders.registry import from_torch
 from fopro_jax.encoders.torch_import import Slot, fill_slots
 from fopro_jax.encoders.weights import read_state_dict
 from fopro_jax.errors import FoproError
+from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.formats.files import write_json
+from fopro_jax.formats.replacing_runs import remove
 from fopro_jax.jobs import run_folder
 from fopro_jax.jobs.inputs import check_outside
 from fopro_jax.jobs.settings import check_config
 from fopro_jax.jobs.trainer import create_backbone
+from fopro_jax.model.linear_head import LinearHead
 from fopro_jax.model.model import Model
+from fopro_jax.model.storage import save_model
 from fopro_jax.training.checkpoints import Checkpoints
 from fopro_jax.training.devices import on_host
 from fopro_jax.webly.state import Params, TrainState
@@ -68,17 +72,18 @@ def import_torch(
     check_config(config)
     encoder = from_torch(config.encoder.name, state, layout.trunk)
     heads = _read_heads(state, layout, config, path)
-    model = Model(
-        class_names=_class_names(classes, heads["classifier"]["kernel"].shape[1]),
-        encoder_name=config.encoder.name,
+    frozen = FrozenEncoder(
+        name=config.encoder.name,
+        variables=on_host(encoder),
         image_size=config.image_size,
         crop_fraction=config.views.crop_fraction,
+        crops_wide=True,
         views=config.views.test,
         precision=config.precision,
         fingerprint=None,
-        encoder=on_host(encoder),
-        readout=heads["classifier"],
     )
+    names = _class_names(classes, heads["classifier"]["kernel"].shape[1])
+    model = Model(class_names=names, encoders=(frozen,), head=LinearHead(heads["classifier"]))
     metrics = {
         "method": layout.method,
         "encoder": config.encoder.name,
@@ -87,12 +92,14 @@ def import_torch(
     }
     if (run / "config.json").exists() and not overwrite:
         raise FoproError(f"{run} holds a run. Choose another --workdir, or pass --overwrite.")
-    with run_folder.claim(run, config.to_dict(), overwrite):
-        with contextlib.closing(Checkpoints(run / "checkpoints")) as checkpoints:
+    with run_folder.claim(run, config.to_dict(), overwrite) as claim:
+        folder = claim.folder or run
+        remove([folder / "checkpoints"])  # What an import that was cut short has left.
+        with contextlib.closing(Checkpoints(folder / "checkpoints")) as checkpoints:
             step: Any = np.zeros((), np.int32)
             checkpoints.save(TrainState(step, heads, {}, (), {}), [])
-        model.save(run)
-        write_json(run / "metrics.json", metrics)
+        save_model(model, folder)
+        write_json(folder / "metrics.json", metrics)
     return metrics
 
 

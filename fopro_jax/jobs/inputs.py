@@ -1,71 +1,167 @@
 """The image sets of a run, opened and matched by class name."""
 
 import dataclasses
+import difflib
+import functools
+import itertools
 import logging
 import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.data.roster import Roster
-from fopro_jax.data.sources import Located, Source, open_source
+from fopro_jax.data.roster import OUTLIER, Role, Roster
+from fopro_jax.data.sources import (
+    Located,
+    Source,
+    open_classes,
+    open_images,
+    open_source,
+    open_unlabelled,
+)
 from fopro_jax.errors import FoproError, first_few
+from fopro_jax.features.per_file import content_id, content_ids
+from fopro_jax.formats.name_maps import class_key, read_name_map
+from fopro_jax.review.catalogue import Catalogue
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Sets:
-    """All share the web set's classes. `tests` holds `test` and `web_test`, where given."""
+    """All but `unlabelled` share their classes. `tests` holds `test` and `web_test`, if given.
+
+    `locations` says how to open each source again, from any folder.
+    """
 
     web: ImageSet
     shots: ImageSet
+    unlabelled: ImageSet
     tests: dict[str, ImageSet]
+    locations: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.web.class_names
+
+    @property
+    def by_role(self) -> dict[Role, ImageSet]:
+        """In the roster's order."""
+        return {Role.WEB: self.web, Role.TRUSTED: self.shots, Role.UNLABELLED: self.unlabelled}
 
     def describe(self) -> dict[str, dict[str, object]]:
         """What config.json records, to tell later whether the images have changed."""
-        named = {"web": self.web, "real": self.shots, **self.tests}
+        named = {role.source: images for role, images in self.by_role.items()} | self.tests
         return {
-            name: {"origin": images.origin, "images": len(images), "digest": images.signature()}
+            name: {
+                "origin": images.origin,
+                "location": self.locations.get(name),
+                "images": len(images),
+                "digest": images.signature(),
+            }
             for name, images in named.items()
             if len(images)
         }
 
     def roster(self) -> Roster:
-        roster = Roster.create(self.web.labels, self.shots.labels, len(self.web.class_names))
+        roster = Roster.create(
+            self.web.labels, self.shots.labels, len(self.class_names), len(self.unlabelled)
+        )
         if self.web.class_weights is None:
             return roster
         return dataclasses.replace(roster, class_weights=self.web.class_weights)
+
+    def check_usable(self, roster: Roster, is_named: Any = False) -> None:
+        """Refuses a run with a class that nothing would teach. `is_named` is bool[C]."""
+        if not np.any(roster.included & roster.web):
+            raise FoproError(f"{self.web.origin} has no usable image. Check the folder.")
+        taught = roster.labels[roster.included & (roster.web | roster.trusted)]
+        if len(empty := np.flatnonzero(~(np.isin(range(roster.classes), taught) | is_named))):
+            raise FoproError(
+                f"{self.web.origin} has no usable image of "
+                f"{first_few([self.class_names[label] for label in empty])}. "
+                "Add some, or remove the class."
+            )
+
+    def locate(self, row: int) -> tuple[ImageSet, int]:
+        """The set that holds a row of the roster, and its index there."""
+        for images in self.by_role.values():
+            if row < len(images):
+                break
+            row -= len(images)
+        return images, row
+
+    def take(self, rows: Sequence[int]) -> Iterator[ImageSet]:
+        """The images of these sorted rows, set by set."""
+        for images, found in itertools.groupby(map(self.locate, rows), key=lambda pair: pair[0]):
+            yield images.take([index for _, index in found])
+
+    @functools.cached_property
+    def catalogue(self) -> Catalogue:
+        roster, sets = self.roster(), self.by_role.values()
+        return Catalogue(
+            class_names=self.class_names,
+            roles=roster.roles,
+            paths=[path for images in sets for path in images.paths],
+            labels=np.where(roster.roles == Role.UNLABELLED, OUTLIER, roster.labels),
+            read_content=functools.cache(lambda row: content_id(*self.locate(row))),
+            read_contents=lambda: [content for images in sets for content in content_ids(images)],
+        )
 
 
 def open_sets(
     web: Source,
     real: Source | None,
-    tests: dict[str, Source | None],
+    tests: Mapping[str, Source | None],
     shots: int | None,
     shot_seed: int,
+    *,
+    unlabelled: str | Path | None = None,
+    names: str | Path | None = None,
+    fewest_classes: int = 2,
 ) -> Sets:
-    web = open_source(web)
-    names = web.class_names
-    if len(names) < 2:
-        raise FoproError(
-            f"{web.origin} has only the class {first_few(names)}. "
-            "Give a folder that holds one folder per class, for two classes or more."
-        )
+    """A class needs a web folder or trusted photos; or an empty folder that `names` explains."""
+    sources = {"web": web, "real": real, "unlabelled": unlabelled, **tests}
+    web = open_classes(web) if fewest_classes < 2 else open_source(web)
     if real is None and shots:
         raise FoproError("--shots needs --real, the folder of trusted photos.")
+    photos = None if real is None else _open_photos(real, web)
+    extra = [] if photos is None else _classes_beyond(web, photos)
+    extra += _named_empty_folders(web, names, extra) if names else []
+    if extra:
+        logger.info("%s has no images of %s.", web.origin, first_few(extra))
+        web = web.with_classes([*web.class_names, *extra])
+    classes = web.class_names
+    if len(classes) < fewest_classes:
+        raise FoproError(
+            f"{web.origin} has only the class {first_few(classes)}. "
+            "Give a folder that holds one folder per class, for two classes or more."
+        )
     trusted = web.take([])
-    if real is not None:
-        trusted = open_source(real, names).shots(shots, shot_seed or None)
-        lacking = np.setdiff1d(np.arange(len(names)), trusted.labels)
-        if len(lacking) and shots != 0:
-            logger.warning(
-                "No trusted photos of %s: only web images will teach them.",
-                first_few([names[label] for label in lacking]),
-            )
-    opened = {name: open_source(test, names) for name, test in tests.items() if test is not None}
-    return Sets(web, trusted, opened)
+    if photos is not None:
+        trusted = photos.with_classes(classes).shots(shots, shot_seed or None)
+        if shots != 0 and len(lacking := np.setdiff1d(np.arange(len(classes)), trusted.labels)):
+            logger.warning("No trusted photos of %s.", first_few([classes[k] for k in lacking]))
+    return Sets(
+        web,
+        trusted,
+        web.take([]) if unlabelled is None else open_unlabelled(unlabelled),
+        {name: open_source(test, classes) for name, test in tests.items() if test is not None},
+        {name: _location(source) for name, source in sources.items() if source is not None},
+    )
+
+
+def reopen(record: Mapping[str, Any], source: Source | None = None) -> ImageSet:
+    """One of config.json's `inputs`, or `source` in its place if its images have moved."""
+    if source is None:
+        spec, root = record.get("location") or (record["origin"], None)
+        # A run may have moved together with its images.
+        spec = spec if spec.startswith("tfds:") or Path(spec).exists() else record["origin"]
+        source = spec if root is None else Located(spec, root)
+    return open_classes(source)
 
 
 def check_outside(workdir: Path, *sources: Source | None) -> None:
@@ -73,6 +169,56 @@ def check_outside(workdir: Path, *sources: Source | None) -> None:
     for source in sources:
         spec = source.spec if isinstance(source, Located) else source
         if isinstance(spec, str | Path) and workdir.resolve().is_relative_to(
-            os.path.realpath(os.path.expanduser(spec))  # noqa: PTH111 (Path's raises on "~photos")
+            os.path.realpath(_absolute(spec))
         ):
             raise FoproError(f"--workdir {workdir} is inside {spec}. Choose a folder elsewhere.")
+
+
+def _open_photos(real: Source, web: ImageSet) -> ImageSet:
+    if isinstance(real, ImageSet):
+        return real
+    if len(web.class_names) == 1 and "/" not in min(web.paths, key=lambda path: path.count("/")):
+        photos = open_classes(real)  # Of a folder that is one class, so may the photos' be.
+        is_one = len(photos.class_names) == 1
+        return dataclasses.replace(photos, class_names=web.class_names) if is_one else photos
+    spec, root = real if isinstance(real, Located) else (real, None)
+    return open_images(spec, root, web.class_names)
+
+
+def _classes_beyond(web: ImageSet, photos: ImageSet) -> list[str]:
+    """The classes that only the photos have. A slip of the pen must not become one."""
+    own = [photos.class_names[label] for label in np.unique(photos.labels)]
+    web_keys, own_keys = (
+        {class_key(name): name for name in names} for names in (web.class_names, own)
+    )
+    extra = [name for name in own if class_key(name) not in web_keys]
+    unmatched = [key for key in web_keys if key not in own_keys]
+    for name in extra:
+        close = difflib.get_close_matches(class_key(name), unmatched, n=1, cutoff=0.8)
+        if close or len(extra) == len(own):
+            other = web_keys[(close or unmatched)[0]]
+            raise FoproError(
+                f"{photos.origin} has the class {name!r}, and {web.origin} has {other!r} instead. "
+                "If they are one class, spell it alike. If not, give the second a trusted photo."
+            )
+    return extra
+
+
+def _named_empty_folders(web: ImageSet, names: str | Path, known: list[str]) -> list[str]:
+    folder, taken = Path(web.origin), set(map(class_key, (*web.class_names, *known)))
+    children = sorted(folder.iterdir()) if folder.is_dir() else []
+    empty = [path.name for path in children if path.is_dir() and class_key(path.name) not in taken]
+    explained = read_name_map(names, [*web.class_names, *known, *empty]) if empty else {}
+    return [name for name in empty if name in explained]
+
+
+def _location(source: Source) -> list[str | None] | None:
+    if isinstance(source, ImageSet):
+        return None
+    spec, root = source if isinstance(source, Located) else (source, None)
+    is_tfds = str(spec).startswith("tfds:")
+    return [str(spec) if is_tfds else _absolute(spec), None if root is None else _absolute(root)]
+
+
+def _absolute(path: str | Path) -> str:
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (Path's raises on "~photos")

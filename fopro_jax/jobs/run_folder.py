@@ -1,35 +1,50 @@
-"""The folder that a run writes, and the rules that keep two runs from mixing in it."""
+"""The folder that a run writes, and the rules that keep two runs from mixing in it.
+
+No work in it is removed before the run that replaces it is whole.
+"""
 
 import contextlib
-import json
+import dataclasses
 import logging
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from fopro_jax.config import flatten
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import FORMAT_VERSION, check_format, read_json, write_json
 from fopro_jax.formats.paths import check_utf8
+from fopro_jax.formats.replacing_runs import NEXT, finish_publishing, publish, remove
+from fopro_jax.jobs import records
 from fopro_jax.training.checkpoints import saved_steps
 
 logger = logging.getLogger(__name__)
 
-# In the order of their removal: metrics.json marks a finished run, config.json a run at all.
-_OURS = ("metrics.json", "model", "labels.csv", "report.html", "checkpoints", "logs", "config.json")
-# corrections.csv is not among them: it is the user's work, and outlives every rerun.
-# These change how a run is carried out, not what it learns.
-_FREE_TO_CHANGE = ("parallel", "checkpoint_seconds", "log_steps", "encoder.remat")
+# metrics.json marks a finished run, and config.json a run at all. corrections.csv is not among
+# them: it is the user's work.
+OURS = (
+    *("config.json", "model", "seen.npz", "labels.csv", "changes.csv", "to_label.csv"),
+    *("findings.npz", "features.npz", "report.html", "checkpoints", "logs", "metrics.json"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """`folder` is where to write, or None if the run is finished.
+
+    A run that an earlier release began goes on with its `earlier_settings`.
+    """
+
+    folder: Path | None
+    earlier_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @contextlib.contextmanager
-def claim(run: Path, record: Mapping[str, Any], overwrite: bool) -> Iterator[None]:
+def claim(run: Path, record: records.Record, overwrite: bool) -> Iterator[Claim]:
     """Locks the folder for the run that `record` describes: its settings and its `inputs`.
 
-    If only the record's `corrections` have changed, the run in the folder makes way for a new one.
+    If other work is there, this run is built beside it, and takes its place when the block ends.
     """
     check_utf8(run).mkdir(parents=True, exist_ok=True)
     try:
@@ -39,32 +54,54 @@ def claim(run: Path, record: Mapping[str, Any], overwrite: bool) -> Iterator[Non
             f"Another run is using {run}. Wait for it, or choose another --workdir."
         ) from error
     with lock:
-        record = json.loads(json.dumps({"format_version": FORMAT_VERSION, **record}))
-        stored = _stored_record(run)
-        is_finished = (run / "metrics.json").exists()
-        if stored is not None:
-            changes = _changes(stored, record)
-            has_work = (run / "model").exists() or saved_steps(run / "checkpoints")
-            if changes and has_work and not overwrite:
+        finish_publishing(run)
+        record = records.as_json({"format_version": FORMAT_VERSION, **record})
+        stored, is_finished = _stored_record(run), (run / "metrics.json").exists()
+        changed = {} if stored is None else records.differences(stored, record)
+        if stored is None or not (is_finished or _has_work(run, stored)):
+            yield _start(run, record)
+        elif not changed and not (overwrite and is_finished):
+            # The same unfinished run goes on even with `overwrite`: it would end the same.
+            earlier = records.earlier_settings(stored, record)
+            if is_finished and stored["format_version"] < FORMAT_VERSION:
+                logger.info("An earlier release made %s. --overwrite trains it anew.", run)
+            yield Claim(None) if is_finished else _resume(run, earlier)
+        else:
+            staged = _stored_record(run / NEXT)
+            is_begun = staged is not None and not records.differences(staged, record)
+            if not (overwrite or is_begun or records.is_update(stored, record, changed)):
                 raise FoproError(
-                    f"{run} holds a different run: {'; '.join(changes[:3])}. "
+                    f"{run} holds a different run: {'; '.join(list(changed.values())[:3])}. "
                     "Choose another --workdir, or pass --overwrite to replace it."
                 )
-            is_corrected = stored.get("corrections") != record.get("corrections")
-            if is_corrected and has_work:
-                logger.info("The corrections have changed. Training again.")
-            # The same unfinished run goes on even with `overwrite`: it would end the same.
-            if changes or is_corrected or (overwrite and is_finished):
-                _remove(run / name for name in _OURS[:-1])
-        _remove(run.glob(".model.*.partial"))
-        if not (run / "metrics.json").exists():
-            write_json(run / "config.json", record)
-        yield
+            if not overwrite:
+                logger.info("Updating %s: %s.", run, "; ".join(changed.values()))
+            yield _resume(run / NEXT, {}) if is_begun else _start(run / NEXT, record)
+            publish(run, OURS)
+
+
+def _start(folder: Path, record: records.Record) -> Claim:
+    folder.mkdir(exist_ok=True)
+    remove(folder / name for name in reversed(OURS[1:]))
+    write_json(folder / "config.json", record)
+    return _resume(folder, {})
+
+
+def _resume(folder: Path, earlier_settings: dict[str, Any]) -> Claim:
+    remove(folder.glob(".model.*.partial"))
+    return Claim(folder, earlier_settings)
+
+
+def _has_work(run: Path, stored: records.Record) -> bool:
+    """Format 1's default recipe wrote checkpoints that nothing can go on from."""
+    if stored["format_version"] == 1 and stored["method"] == "fopro":
+        return False
+    return (run / "model").exists() or bool(saved_steps(run / "checkpoints"))
 
 
 def _stored_record(run: Path) -> dict[str, Any] | None:
     """config.json, or None if the folder is free. Files that are not a run's are never replaced."""
-    found = [name for name in _OURS if (run / name).exists()]
+    found = [name for name in OURS if (run / name).exists()]
     if not found:
         return None
     stored = read_json(run / "config.json") if "config.json" in found else {}
@@ -75,25 +112,3 @@ def _stored_record(run: Path) -> dict[str, Any] | None:
         )
     check_format(stored["format_version"], run)
     return stored
-
-
-def _remove(paths: Iterable[Path]) -> None:
-    for path in list(paths):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
-
-
-def _changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    old, new = dict(flatten(stored)), dict(flatten(wanted))
-    changes = (
-        f"the {key.split('.')[1]} images differ"
-        if key.startswith("inputs.")
-        else f"{key} was {old.get(key)!r}, not {new.get(key)!r}"
-        for key in dict.fromkeys([*old, *new])
-        if old.get(key) != new.get(key)
-        and key not in (*_FREE_TO_CHANGE, "corrections")
-        and not key.endswith(".origin")
-    )
-    return list(dict.fromkeys(changes))

@@ -1,21 +1,24 @@
 """Refuses a training config that cannot work, before any work is done."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from fopro_jax.config import flatten
+from fopro_jax.config import flatten, load_config, override
 from fopro_jax.data.augment import OPS
 from fopro_jax.data.views import FIXED_VIEWS
-from fopro_jax.encoders.registry import check_image_size
+from fopro_jax.encoders.names import NAME_ENCODER
+from fopro_jax.encoders.registry import check_image_size, nearest_image_size
 from fopro_jax.errors import FoproError
 from fopro_jax.precision import PRECISIONS
 from fopro_jax.webly.methods import METHODS
 from fopro_jax.webly.optimizers import OPTIMIZERS
 
+RECIPE = "fopro"
 _CHOICES: dict[str, Any] = {
-    "method": METHODS,
+    "method": METHODS,  # And RECIPE.
     "parallel": ("jit", "pmap"),
     "precision": PRECISIONS,
     "optimizer.name": OPTIMIZERS,
@@ -49,9 +52,7 @@ _RANGES = {
     "fopro.gamma": (0, 1),
     "fopro.web_anchors": (1, math.inf),
     "calibrated.ridge": (0.01, math.inf),
-    "calibrated.looks": (1, 64),
-    "calibrated.max_look_alike": (0, 30),
-    "calibrated.relation_steps": (1, math.inf),
+    "epoch_share": (0.001, 1),
     "baselines.cleannet.references": (1, math.inf),
 }
 _BASELINE_SHARES = ("warm_up", "threshold", "drop_rate", "percentile")
@@ -65,10 +66,11 @@ def check_config(config: ConfigDict) -> None:
             is_share = key.startswith("baselines.") and key.endswith(_BASELINE_SHARES)
             low, high = _RANGES.get(key, (0, 1 if is_share else math.inf))
             if key in _CHOICES:
-                if value not in _CHOICES[key]:
+                choices = [RECIPE] * (key == "method") + list(_CHOICES[key])
+                if value not in choices:
                     raise FoproError(
                         f"Config key {key!r} cannot be {value!r}. "
-                        f"Choose from: {', '.join(_CHOICES[key])}."
+                        f"Choose from: {', '.join(choices)}."
                     )
             elif isinstance(value, int | float):
                 if not (low <= value <= high and math.isfinite(value)):
@@ -81,6 +83,38 @@ def check_config(config: ConfigDict) -> None:
     if not config.views.test or not config.views.shots:
         raise FoproError("Config keys 'views.test' and 'views.shots' each need at least one view.")
     check_image_size(config.encoder.name, config.image_size)
+    if config.partner.name not in ("auto", "none"):
+        nearest_image_size(config.partner.name, config.image_size)  # Refuses an unknown name.
+
+
+def complete(config: ConfigDict) -> ConfigDict:
+    """A checked copy, with `partner.name` decided, and defaults for keys that it is too old for."""
+    if "epochs" in config:
+        config = ConfigDict(load_config().to_dict() | config.to_dict())
+    check_config(config)
+    partner, encoder = config.partner.name, config.encoder
+    if partner == "auto":
+        is_default = (encoder.name, encoder.weights, config.warm_start) == (
+            "dinov2_small",
+            "pretrained",
+            "",
+        )
+        partner = NAME_ENCODER if is_default or config.partner.weights != "pretrained" else "none"
+    return override(config, {"partner.name": partner if config.method == RECIPE else "none"})
+
+
+def text_weights(config: ConfigDict) -> str:
+    """Where the weights that read names are, or "" if this config reads none."""
+    first = config.encoder if config.partner.name == "none" else config.partner
+    reads = config.method == RECIPE and config.partner.reads_names and first.name == NAME_ENCODER
+    if not reads or first.weights == "random":
+        return ""
+    return str(Path(first.weights).resolve()) if Path(first.weights).is_file() else first.weights
+
+
+def trainer_method(config: ConfigDict) -> str:
+    """The default recipe hands its cleaned files to the paper's method."""
+    return "fopro_paper" if config.method == RECIPE else config.method
 
 
 def shot_count(config: ConfigDict, shots: int | None) -> int | None:

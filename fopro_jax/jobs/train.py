@@ -1,37 +1,28 @@
-"""A whole training run: from folders to a model, metrics.json, labels.csv and report.html."""
+"""`train` and `clean`: what a run is asked to do, and whether its folder has that already."""
 
 import contextlib
 import logging
-import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
-from fopro_jax.config import load_config
-from fopro_jax.data.image_set import ImageSet
+from fopro_jax.config import load_config, override
+from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import Source
-from fopro_jax.errors import first_few
-from fopro_jax.features.per_file import derive
-from fopro_jax.formats.files import read_json, replacing, write_json
-from fopro_jax.jobs import run_folder
+from fopro_jax.errors import FoproError
+from fopro_jax.formats.files import read_json
+from fopro_jax.formats.name_maps import rename
+from fopro_jax.jobs import default_recipe, kept_corrections, run_folder
 from fopro_jax.jobs.inputs import Sets, check_outside, open_sets
-from fopro_jax.jobs.sampling import chart_sample, draw_sample
-from fopro_jax.jobs.screening import Corrected, gather_corrections, hold_out_copies
-from fopro_jax.jobs.settings import check_config, shot_count
-from fopro_jax.jobs.trainer import create_backbone, set_up
-from fopro_jax.model.evaluation import evaluate
-from fopro_jax.review import gallery
-from fopro_jax.review import verdicts as review
-from fopro_jax.review.copies import Copies
-from fopro_jax.review.findings import Findings
-from fopro_jax.review.report import render_report
+from fopro_jax.jobs.pipeline import Request, carry_out
+from fopro_jax.jobs.settings import RECIPE, complete, shot_count, text_weights, trainer_method
+from fopro_jax.jobs.trainer import create_backbone
+from fopro_jax.precision import products
+from fopro_jax.review.corrections import Corrections, answers
 from fopro_jax.training import hosts
-from fopro_jax.training.devices import Devices, explaining_memory
-from fopro_jax.training.loop import fit
+from fopro_jax.training.devices import explaining_memory
 from fopro_jax.webly.methods import METHODS
 
 logger = logging.getLogger(__name__)
@@ -45,13 +36,17 @@ def train(
     workdir: str | Path,
     shots: int | None = None,
     web_test: Source | None = None,
+    unlabelled: str | Path | None = None,
+    names: str | Path | None = None,
+    unwanted: str | Sequence[str] = (),
     config: str | ConfigDict = "default",
     corrections: str | Path | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Trains a classifier, and returns what it writes to `workdir`/metrics.json.
 
-    The same call again resumes an unfinished run, and returns a finished run's result.
+    The same call again resumes an unfinished run, returns a finished run's result, and updates a
+    run whose folders have changed.
 
     Args:
         web: Class folders of scraped images, a list file, a CSV or `tfds:NAME:SPLIT`.
@@ -59,100 +54,139 @@ def train(
         test: Photos to score the finished model on.
         shots: The most trusted photos to take of each class. By default, all.
         web_test: Web images to score it on too, which shows the gap between the two.
+        unlabelled: A folder of real photos with no labels, at any depth.
+        names: A file that says what the classes' names mean.
+        unwanted: What does not belong in any folder, in words, such as "a cooked dish".
         config: A shipped config's name, a .py file, or a config from `load_config`.
-        corrections: A CSV of your verdicts on web files, as report.html gives it. They join those
-            that `workdir` keeps. If that changes anything, a finished run trains again.
-        overwrite: Replace whatever run `workdir` holds. Its corrections stay.
+        corrections: A CSV of your verdicts. They join those that `workdir` keeps. If that changes
+            anything, a finished run trains again.
+        overwrite: Replace whatever run `workdir` holds, once this one is whole. Its corrections
+            stay.
     """
-    config = load_config(config) if isinstance(config, str) else config
-    check_config(config)
-    run = Path(workdir).expanduser()
-    check_outside(run, web, real, test, web_test)
-    tests, is_writer = {"test": test, "web_test": web_test}, hosts.is_first()
+    sources = {
+        "web": web,
+        "real": real,
+        "test": test,
+        "web_test": web_test,
+        "unlabelled": unlabelled,
+    }
+    return _run("train", sources, workdir, shots, names, unwanted, config, corrections, overwrite)
+
+
+def clean(
+    web: Source,
+    real: Source | None = None,
+    *,
+    workdir: str | Path,
+    shots: int | None = None,
+    names: str | Path | None = None,
+    unwanted: str | Sequence[str] = (),
+    config: str | ConfigDict = "default",
+    corrections: str | Path | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """As `train`, but it only judges the files. `web` may also be the folder of one class."""
+    sources = {"web": web, "real": real}
+    return _run("clean", sources, workdir, shots, names, unwanted, config, corrections, overwrite)
+
+
+def _run(
+    job: str,
+    sources: dict[str, Any],
+    workdir: str | Path,
+    shots: int | None,
+    names: str | Path | None,
+    unwanted: str | Sequence[str],
+    config: str | ConfigDict,
+    corrections: str | Path | None,
+    overwrite: bool,
+) -> dict[str, Any]:
+    config = complete(load_config(config) if isinstance(config, str) else config)
+    run, shots = Path(workdir).expanduser(), shot_count(config, shots)
+    unwanted = [unwanted] if isinstance(unwanted, str) else list(unwanted)
+    _check_options(job, config, sources.get("unlabelled"), names, unwanted)
+    check_outside(run, *sources.values())
     with contextlib.ExitStack() as claimed:
         with hosts.together():
-            sets = open_sets(web, real, tests, shot_count(config, shots), config.shot_seed)
-            corrected = gather_corrections(run, corrections, sets)
-            METHODS[config.method].check_size(create_backbone(config), corrected.roster)
-            if is_writer:
-                facts = {"inputs": sets.describe(), "corrections": corrected.digest}
-                claimed.enter_context(run_folder.claim(run, config.to_dict() | facts, overwrite))
-                corrected.keep_in(run)
-        if hosts.from_first((run / "metrics.json").exists):
-            logger.info("%s is already trained.", run)
+            tests = {name: sources.get(name) for name in ("test", "web_test")}
+            sets = open_sets(
+                *(sources["web"], sources["real"], tests, shots, config.shot_seed),
+                unlabelled=sources.get("unlabelled"),
+                names=names,
+                fewest_classes=1 if job == "clean" else 2,
+            )
+            _check_size(config, sets.roster())
+            meanings = rename(sets.class_names, names, must_match=True) if names else None
+            given, said = _gather_corrections(run, corrections, sets)
+            claim = run_folder.Claim(None)
+            if hosts.is_first():
+                record = config.to_dict() | {
+                    "job": job,
+                    "asked": {"shots": shots, "names": meanings, "unwanted": unwanted},
+                    "inputs": sets.describe(),
+                    "corrections": kept_corrections.digest(said),
+                }
+                claim = claimed.enter_context(run_folder.claim(run, record, overwrite))
+                if given or (said and claim.folder):
+                    kept_corrections.keep(run, sets.catalogue, given, rewrite=bool(claim.folder))
+        is_finished, earlier = hosts.from_first(lambda: (not claim.folder, claim.earlier_settings))
+        if is_finished:
+            logger.info("%s is already finished.", run)
         else:
-            with explaining_memory():
-                _train(config, sets, corrected, run, is_writer)
-        return hosts.from_first(lambda: read_json(run / "metrics.json"))
+            request = Request(
+                classifies=job == "train",
+                config=override(config, earlier),
+                sets=sets,
+                answers=said,
+                meanings=meanings or sets.class_names,
+                unwanted=unwanted,
+            )
+            with explaining_memory(), products(config.precision):
+                carry_out(request, claim.folder or run, run)
+        return hosts.from_first(lambda: read_json((claim.folder or run) / "metrics.json"))
 
 
-def _train(
-    config: ConfigDict, sets: Sets, corrected: Corrected, run: Path, is_writer: bool
+def _check_options(
+    job: str, config: ConfigDict, unlabelled: Any, names: Any, unwanted: list[str]
 ) -> None:
-    started, devices, names = time.monotonic(), Devices(config.parallel), sets.web.class_names
-    logger.info(
-        "%d classes, %d web images, %d trusted photos; %d %s device(s).",
-        *(len(names), len(sets.web), len(sets.shots), devices.count, jax.default_backend()),
+    is_frozen_recipe = config.method == RECIPE and not config.encoder.trained_share
+    if (job == "clean" or unlabelled is not None) and not is_frozen_recipe:
+        raise FoproError(
+            f"{'`clean`' if job == 'clean' else '--unlabelled'} needs the default method and "
+            "frozen encoders. Leave out --config, or use --config light."
+        )
+    if (names or unwanted) and not text_weights(config):
+        raise FoproError(
+            f"{'--names' if names else '--not'} needs an encoder that reads words, and this config "
+            "has none. Use the default config, or pass --config.partner.name=siglip2_base."
+        )
+    if not all(text.strip() for text in unwanted):
+        raise FoproError('--not takes a description, such as --not "a cooked dish".')
+
+
+def _check_size(config: ConfigDict, roster: Roster) -> None:
+    """Before any image is read."""
+    backbone = create_backbone(config)
+    if config.method == RECIPE:
+        default_recipe.check_size(roster, backbone.width)
+    if config.method != RECIPE or backbone.trains:
+        METHODS[trainer_method(config)].check_size(backbone, roster)
+
+
+def _gather_corrections(
+    run: Path, file: str | Path | None, sets: Sets
+) -> tuple[Corrections, dict[int, int]]:
+    """Those that `file` gives, and the answers by row that they make with those that are kept."""
+    if file is None and not (run / kept_corrections.FILE).exists():
+        return {}, {}
+    catalogue = sets.catalogue
+    given = (
+        {} if file is None else kept_corrections.read_given(file, run, catalogue, sets.web.origin)
     )
-    roster, copies = corrected.roster, Copies()
-    if config.find_copies:
-        roster, copies = hold_out_copies(sets, roster)
-    setup = set_up(config, sets, roster, devices)
-    state, history, resumed_from_step = fit(
-        setup.method, setup.trained_variables, setup.feed, run, setup.warm_heads, setup.fingerprint
+    corrections = kept_corrections.merged(
+        kept_corrections.read_kept(run, catalogue), given, catalogue
     )
-    judgement = setup.method.judge(state, setup.feed.survey)
-    if (judgement.scores[judgement.readable] == 1).all():
-        logger.warning("There is too little evidence to doubt any label, so all are kept unjudged.")
-    verdicts = review.give_verdicts(sets.web, judgement)
-    verdicts = review.amend(verdicts, names, corrected.labels, copies)
-    if emptied := review.emptied_classes(verdicts):
-        logger.warning("No web image of %s was kept. Look at those folders.", first_few(emptied))
-    model = setup.model(state, names)
-    sample = draw_sample(setup, state, model, verdicts, sets.shots)
-    evaluations = {name: evaluate(model, images) for name, images in sets.tests.items()}
-    if not is_writer:
-        return
-
-    atlas, layout = chart_sample(sample, len(sets.web), len(names))
-    model.with_atlas(atlas, names).save(run)
-    metrics = {
-        f"{name}_{key}": value
-        for name, evaluation in evaluations.items()
-        for key, value in evaluation.summary().items()
-    } | {
-        "method": config.method,
-        "classes": len(names),
-        "web_images": len(sets.web),
-        "shots": len(sets.shots),
-        "verdicts": review.count_verdicts(verdicts),
-        "doubted_shots": review.doubted_shots(sets.shots, judgement),
-        "corrections": len(corrected.labels),
-        **({"copies": copies.summary(sets.web, sets.shots)} if config.find_copies else {}),
-        "devices": devices.count,
-        "steps": int(state.step),
-        "resumed_from_step": resumed_from_step,
-        "seconds": round(time.monotonic() - started, 1),
-        "history": history,
-    }
-    findings = Findings(
-        web=sets.web,
-        shots=sets.shots,
-        metrics=metrics,
-        verdicts=verdicts,
-        copies=copies,
-        mistakes=evaluations["test"].mistakes() if "test" in evaluations else Counter(),
-        layout=layout,
-    )
-    _write_results(run, findings)
-
-
-def _write_results(run: Path, findings: Findings) -> None:
-    def thumbnails(images: ImageSet) -> Iterator[bytes]:
-        return derive(images, gallery.thumbnail, gallery.THUMBNAIL_RECIPE, "thumbnails")
-
-    with replacing(run / "labels.csv") as stream:
-        review.write_labels(stream, findings.verdicts)
-    with replacing(run / "report.html") as stream:
-        stream.write(render_report(findings, thumbnails))
-    write_json(run / "metrics.json", findings.metrics)
+    kept_corrections.warn_of_unused(corrections, catalogue)
+    said = answers(corrections, catalogue)
+    kept_corrections.check_leaves_images(sets.roster(), said, sets.class_names)
+    return given, said

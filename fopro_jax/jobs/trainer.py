@@ -1,67 +1,68 @@
-"""Builds a run's parts from its config: the encoder's two halves, the inputs and the feed."""
+"""Runs a method of webly/ through the gradient loop, from a config to a model."""
 
 import dataclasses
 import functools
-import hashlib
 import math
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from fopro_jax.data.image_set import ImageSet
-from fopro_jax.data.roster import Roster
+from fopro_jax.data.roster import OUTLIER, Role, Roster
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
-from fopro_jax.encoders.registry import create_encoder, load_variables, weights_fingerprint
-from fopro_jax.errors import FoproError, first_few
-from fopro_jax.features.embedder import Embedder
+from fopro_jax.encoders.registry import create_encoder
+from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.jobs.encoding import embed_on_all_hosts, main_encoder
 from fopro_jax.jobs.inputs import Sets
+from fopro_jax.jobs.results import Conclusion
+from fopro_jax.jobs.settings import trainer_method
 from fopro_jax.jobs.warm_start import load_warm_start
-from fopro_jax.model.model import Model
+from fopro_jax.model.atlas import compress, locate
+from fopro_jax.model.atlas_fitting import chart
+from fopro_jax.model.linear_head import LinearHead
+from fopro_jax.model.model import Model, Output
 from fopro_jax.precision import compute_dtype
+from fopro_jax.review.class_summaries import photo_needs
+from fopro_jax.review.layout import Layout, draw_sample
 from fopro_jax.training import hosts
 from fopro_jax.training.devices import Devices, on_host
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import CachedInputs, ImageInputs, Inputs
+from fopro_jax.training.loop import fit
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.method import Method
 from fopro_jax.webly.methods import METHODS
-from fopro_jax.webly.state import Params, TrainState
+from fopro_jax.webly.state import Batch, Params, TrainState
 
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """`variables` are the whole encoder's, as loaded. `fingerprint` names them if any is frozen."""
+    """`encoder` is the whole encoder, as it was loaded."""
 
     method: Method
     feed: Feed
-    variables: Variables
-    fingerprint: str | None
+    encoder: FrozenEncoder
     warm_heads: Params | None = None
 
     @property
     def trained_variables(self) -> Variables:
         backbone = self.method.backbone
-        return select_blocks(self.variables, backbone.start, backbone.encoder.num_blocks)
+        return select_blocks(self.encoder.variables, backbone.start, backbone.encoder.num_blocks)
 
     def model(self, state: TrainState, class_names: tuple[str, ...]) -> Model:
-        config, backbone, state = self.method.config, self.method.backbone, on_host(state)
-        loaded = on_host(self.variables)
-        return Model(
-            class_names=class_names,
-            encoder_name=config.encoder.name,
-            image_size=config.image_size,
-            crop_fraction=config.views.crop_fraction,
-            views=config.views.test,
-            precision=config.precision,
-            fingerprint=None if backbone.trains else self.fingerprint,
-            encoder={
+        loaded, state = on_host(self.encoder.variables), on_host(state)
+        encoder = dataclasses.replace(
+            self.encoder,
+            variables={
                 "params": loaded["params"] | state.params["encoder"],
                 "batch_stats": loaded["batch_stats"] | state.batch_stats["encoder"],
             },
-            readout=on_host(self.method.readout(state)),
+            fingerprint=None if self.method.backbone.trains else self.encoder.fingerprint,
         )
+        head = LinearHead(on_host(self.method.readout(state)))
+        return Model(class_names=class_names, encoders=(encoder,), head=head)
 
 
 def create_backbone(config: ConfigDict) -> Backbone:
@@ -72,7 +73,7 @@ def create_backbone(config: ConfigDict) -> Backbone:
     return Backbone(
         encoder=encoder,
         start=encoder.num_blocks - math.ceil(settings.trained_share * encoder.num_blocks - 1e-6),
-        width=_feature_width(encoder, config.image_size),
+        width=feature_width(encoder, config.image_size),
         batch_size=config.batch_size,
         group_size=settings.group_size,
         weak_ops=config.views.weak.ops,
@@ -82,44 +83,27 @@ def create_backbone(config: ConfigDict) -> Backbone:
 
 
 @functools.cache
-def _feature_width(encoder: Encoder, image_size: int) -> int:
+def feature_width(encoder: Encoder, image_size: int) -> int:
     image = jax.ShapeDtypeStruct((1, image_size, image_size, 3), jnp.float32)
     return jax.eval_shape(encoder.init_with_output, jax.random.key(0), image)[0].shape[-1]
 
 
 def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> Setup:
     """Loads the encoder, and runs its frozen blocks over the images that are not yet cached."""
-    name, weights, backbone = config.encoder.name, config.encoder.weights, create_backbone(config)
-    rows = hashlib.sha256(roster.labels.tobytes() + roster.included.tobytes()).hexdigest()
-    hosts.check_same(settings=config.to_dict(), images=[rows, len(sets.web), len(sets.shots)])
+    backbone = create_backbone(config)
     with hosts.together():
-        warm = load_warm_start(config, sets.web.class_names) if config.warm_start else None
-        variables = (
-            warm.encoder
-            if warm
-            else load_variables(name, weights, image_size=config.image_size, seed=config.seed)
-        )
+        warm = load_warm_start(config, sets.class_names) if config.warm_start else None
+        encoder = main_encoder(config, warm)
     inputs: Inputs = ImageInputs(sets.web, sets.shots, config.image_size, config.views)
-    fingerprint = None
     if backbone.start:
-        fingerprint = (
-            warm.fingerprint() if warm else weights_fingerprint(name, weights, config.seed)
-        )
-        embedder = Embedder(
-            encoder=backbone.encoder,
-            variables=variables,
-            stop=backbone.start,
-            image_size=config.image_size,
-            crop_fraction=config.views.crop_fraction,
-            fingerprint=fingerprint,
-        )
-        web, web_readable = _embed(embedder, sets.web, config.views.shots[:1], "web images")
-        shots, shots_readable = _embed(embedder, sets.shots, config.views.shots, "trusted photos")
+        embedder, views = encoder.embedder(backbone.start), config.views.shots
+        web, web_readable = embed_on_all_hosts(embedder, sets.web, views[:1], "web images")
+        shots, shots_readable = embed_on_all_hosts(embedder, sets.shots, views, "trusted photos")
         readable = np.concatenate([web_readable, shots_readable])
         inputs = CachedInputs(web, shots, readable)
         roster = dataclasses.replace(roster, included=roster.included & readable)
-    _check_usable(roster, sets)
-    method = METHODS[config.method](config, backbone, roster)
+    sets.check_usable(roster)
+    method = METHODS[trainer_method(config)](config, backbone, roster)
     feed = Feed(
         inputs=inputs,
         roster=roster,
@@ -128,25 +112,60 @@ def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> 
         batch_size=config.batch_size,
         seed=config.seed,
     )
-    return Setup(method, feed, variables, fingerprint, warm.heads if warm else None)
+    return Setup(method, feed, encoder, warm.heads if warm else None)
 
 
-def _embed(
-    embedder: Embedder, images: ImageSet, views: tuple[str, ...], description: str
+def run_trainer(
+    config: ConfigDict, sets: Sets, roster: Roster, folder: Path
+) -> tuple[Conclusion, Model]:
+    """Trains, or goes on from the checkpoints in `folder`. Every host gets the same result."""
+    setup, names = set_up(config, sets, roster, Devices(config.parallel)), sets.class_names
+    frozen = setup.encoder.fingerprint if setup.method.backbone.start else None
+    state, history, resumed_from_step = fit(
+        setup.method, setup.trained_variables, setup.feed, folder, setup.warm_heads, frozen
+    )
+    judgement, model = setup.method.judge(state, setup.feed.survey), setup.model(state, names)
+    labels = np.where(judgement.readable & roster.web, judgement.labels, OUTLIER)
+    labels = np.where(roster.verified & judgement.readable, roster.labels, labels)
+    rows, features = _sample_features(setup, state, model, sets, labels)
+    labels, is_shot = labels[rows], roster.trusted[rows]
+    learnt = (labels != OUTLIER) & roster.included[rows]
+    atlas, cosines = chart(features[learnt], labels[learnt], is_shot[learnt], len(names))
+    conclusion = Conclusion(
+        judgement=judgement,
+        layout=Layout(rows, labels, locate(atlas, features), atlas.prototypes),
+        needs=photo_needs(names, labels[learnt & is_shot], cosines),
+        metrics={
+            "steps": int(state.step),
+            "resumed_from_step": resumed_from_step,
+            "history": history,
+        },
+    )
+    head = LinearHead(on_host(setup.method.readout(state)), atlas if learnt.any() else None)
+    return conclusion, dataclasses.replace(model, head=head)
+
+
+def _sample_features(
+    setup: Setup, state: TrainState, model: Model, sets: Sets, labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each host embeds its share of the images, and gets them all."""
-    count = len(images)
-    outputs, readable = embedder.embed(images.take(hosts.own_rows(count)), views, description)
-    return hosts.all_rows(outputs, count), hosts.all_rows(readable, count)
+    """Readable rows [M], whatever the run's size, and their compressed features [M, d]."""
+    roster = setup.feed.roster
+    web, shots = (
+        draw_sample(roster.roles, labels, roster.classes, role) for role in (Role.WEB, Role.TRUSTED)
+    )
 
+    def measure(state: TrainState, batch: Batch) -> jax.Array:
+        return compress(setup.method.features(state, batch))
 
-def _check_usable(roster: Roster, sets: Sets) -> None:
-    if not np.any(roster.included & ~roster.trusted):
-        raise FoproError(f"{sets.web.origin} has no usable image. Check the folder.")
-    empty = np.setdiff1d(np.arange(roster.classes), roster.labels[roster.included])
-    if len(empty):
-        raise FoproError(
-            f"{sets.web.origin} has no usable image of "
-            f"{first_few([sets.web.class_names[label] for label in empty])}. "
-            "Add some, or remove the class."
-        )
+    def read(index: int) -> bytes:
+        images, row = sets.locate(shots[index])
+        return images.read(row)
+
+    found, readable = setup.feed.survey(measure, state, web)
+    rows, features = web[readable].tolist(), list(found[readable])
+    # The shots stand for the photos to come, so they take the path that those will.
+    for row, output in zip(shots, model.run(read, len(shots), "trusted photos"), strict=True):
+        if isinstance(output, Output):
+            rows.append(row)
+            features.append(np.asarray(compress(output.features[None]))[0])
+    return np.array(rows, int), np.stack(features)

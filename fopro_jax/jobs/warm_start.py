@@ -12,7 +12,8 @@ from ml_collections import ConfigDict
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import read_json
-from fopro_jax.model.model import Model
+from fopro_jax.formats.replacing_runs import locate
+from fopro_jax.model.storage import load_model
 from fopro_jax.training.checkpoints import latest_params
 from fopro_jax.webly.state import Params
 
@@ -44,17 +45,24 @@ def load_warm_start(config: ConfigDict, class_names: tuple[str, ...]) -> WarmSta
             f"warm_start takes a run folder, and {run} is a file. Make one with `fopro "
             "import-torch`, or take only its encoder with --config.encoder.weights."
         )
-    model = Model.load(run)
-    if model.encoder_name != config.encoder.name:
+    model = load_model(run)
+    encoder = next((one for one in model.encoders if one.name == config.encoder.name), None)
+    if encoder is None:
+        name = model.encoders[-1].name
         raise FoproError(
-            f"{run} holds a {model.encoder_name}, and this config trains a {config.encoder.name}. "
-            f"Pass --config.encoder.name={model.encoder_name}."
+            f"{run} holds a {name}, and this config trains a {config.encoder.name}. "
+            f"Pass --config.encoder.name={name}."
         )
-    is_same_method = read_json(run / "config.json").get("method") == config.method
+    stored = read_json(path) if (path := locate(run, "config.json")).exists() else {}
+    # In format 1 the default recipe had heads of its own, under the same names.
+    has_heads = (stored.get("method"), stored.get("format_version")) != ("fopro", 1)
+    is_same_method = has_heads and stored.get("method") == config.method
     heads = {
         name: part
-        for name, part in (latest_params(run / "checkpoints") if is_same_method else {}).items()
+        for name, part in (
+            latest_params(locate(run, "checkpoints")) if is_same_method else {}
+        ).items()
         if not name.endswith("encoder")
         and (model.class_names == class_names or not name.endswith(_PER_CLASS))
     }
-    return WarmStart({"batch_stats": {}} | model.encoder, heads)
+    return WarmStart(encoder.variables, heads)

@@ -1,4 +1,4 @@
-"""A model's map of its classes, which tells unknown photos and has room for new classes.
+"""The map of a trained network's classes, which tells unknown photos and has room for new classes.
 
 It needs nothing of a method but features. Its axes shrink the ways in which images of one class
 differ, and above all the ways in which real photos differ from web images. What is left tells
@@ -10,11 +10,8 @@ Functions that take `Rows` use operators alone, and so run in NumPy and under `j
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from fopro_jax.fewshot import posterior
 from fopro_jax.vectors import fold_channels, unit_rows
 
 Rows = Any
@@ -65,7 +62,7 @@ def strangeness(atlas: Atlas, features: Rows) -> Rows:
     return (atlas.thresholds[atlas.labels] - familiarity(atlas, features)).min(axis=1)
 
 
-def extend_logits(atlas: Atlas, features: Rows, logits: jax.Array) -> jax.Array:
+def extend_logits(atlas: Atlas, features: Rows, logits: Rows) -> Rows:
     """The trained classes' logits, then those of the added classes. [B, d], [B, T] -> [B, C].
 
     An added class wins when its prototype is the nearest of all. Otherwise nothing changes.
@@ -73,18 +70,14 @@ def extend_logits(atlas: Atlas, features: Rows, logits: jax.Array) -> jax.Array:
     trained = logits.shape[1]
     cosines = locate(atlas, features) @ atlas.prototypes.T - atlas.handicaps
     lead = cosines[:, trained:] - cosines[:, :trained].max(axis=1, keepdims=True)
-    return jnp.hstack([logits, logits.max(axis=1, keepdims=True) + SHARPNESS * lead])
+    return logits.__array_namespace__().hstack(
+        [logits, logits.max(axis=1, keepdims=True) + SHARPNESS * lead]
+    )
 
 
-def add_class(atlas: Atlas, photos: np.ndarray, names: np.ndarray | None) -> Atlas:
-    """The atlas with one more class, from photos [K, d] and all C + 1 name vectors, or None.
-
-    The prototype is `posterior`'s: a guess from the name, moved towards the photos. A run has too
-    few classes to learn how far off such guesses are, so the guess counts as one photo.
-    """
+def add_class(atlas: Atlas, photos: np.ndarray) -> Atlas:
+    """The atlas with one more class, from photos [K, d]. The mean class counts as one more."""
     guess = atlas.prototypes.mean(axis=0)
-    if names is not None:
-        guess += np.asarray(_guess_from_name(names, atlas.prototypes))
     count, classes = len(photos), len(atlas.prototypes)
     prototype = unit_rows(guess + locate(atlas, photos).sum(axis=0))[None]
     # A class that few photos define is less like its own members than the others are.
@@ -103,10 +96,3 @@ def add_class(atlas: Atlas, photos: np.ndarray, names: np.ndarray | None) -> Atl
         thresholds=np.append(atlas.thresholds, threshold).astype(np.float32),
         handicaps=np.append(atlas.handicaps, handicap).astype(np.float32),
     )
-
-
-@jax.jit
-def _guess_from_name(names: jax.Array, prototypes: jax.Array) -> jax.Array:
-    """Where the last name's class lies, from the prototypes' mean. [C + 1, m], [C, e] -> [e]."""
-    coefficients, _ = posterior.regress_on_names(names[:-1], prototypes, posterior.Settings().ridge)
-    return (posterior.name_kernel(names[-1:], names[:-1])[0] + 1) @ coefficients

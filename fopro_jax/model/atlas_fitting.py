@@ -7,7 +7,8 @@ import numpy as np
 import scipy.linalg
 
 from fopro_jax.model.atlas import Atlas, compress, familiarity, locate
-from fopro_jax.recipe.covariance import mean_variance, whitening_matrix
+from fopro_jax.recipe.by_class import class_sums
+from fopro_jax.recipe.whitening import mean_variance, whitening_matrix
 from fopro_jax.vectors import unit_rows
 
 # Added to the web images' covariance within classes: mean variances on the diagonal, the shots'
@@ -26,7 +27,7 @@ def chart(
         The atlas, and each shot's cosines [shots, C] with the prototypes of an atlas that was
         drawn without it.
     """
-    web_means = _class_sums(features[~trusted], labels[~trusted], classes)
+    web_means = class_sums(features, labels, ~trusted, classes)
     web_counts = np.bincount(labels[~trusted], minlength=classes)[:, None]
     web_means /= np.maximum(web_counts, 1)
     residuals = features[~trusted] - web_means[labels[~trusted]]
@@ -34,7 +35,7 @@ def chart(
 
     def draw(used: np.ndarray) -> Atlas:
         shots, shot_labels = features[used & trusted], labels[used & trusted]
-        sums = _class_sums(shots, shot_labels, classes)
+        sums = class_sums(features, labels, used & trusted, classes)
         counts = np.bincount(shot_labels, minlength=classes)[:, None].astype(np.float32)
         means = np.where(web_counts > 0, web_means, sums / np.maximum(counts, 1))
         is_seen = (web_counts + counts) > 0
@@ -126,9 +127,3 @@ def _whitening(within: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     scatter = (gaps - offset).T @ (gaps - offset) / count
     covariance = within + _OFFSET_WEIGHT * offset.T @ offset + _SCATTER_WEIGHT * scatter
     return whitening_matrix(covariance.astype(np.float32), _RIDGE * mean_variance(within))
-
-
-def _class_sums(features: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    sums = np.zeros((classes, features.shape[1]), np.float32)
-    np.add.at(sums, labels, features)
-    return sums

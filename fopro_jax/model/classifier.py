@@ -1,9 +1,10 @@
-"""A trained model, for use: it names photos, learns new classes and exports itself."""
+"""A trained model, for use: it names photos, changes its classes and exports itself."""
 
 import dataclasses
+import io
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,17 @@ import numpy as np
 from PIL import Image
 
 from fopro_jax.data.folders import find_images
-from fopro_jax.data.image_set import class_key
-from fopro_jax.data.images import UnreadableImage, to_rgb
+from fopro_jax.data.images import UnreadableImage, split_batch, to_rgb
 from fopro_jax.data.sources import Source, open_source
 from fopro_jax.data.stores import read_file
-from fopro_jax.encoders.names import are_meaningful, embed_names
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.paths import check_unused, check_utf8
-from fopro_jax.model import atlas
-from fopro_jax.model.evaluation import evaluate
+from fopro_jax.model import editing
+from fopro_jax.model.evaluation import Evaluation, top_classes
+from fopro_jax.model.linear_head import LinearHead
 from fopro_jax.model.model import Model, Output
+from fopro_jax.model.seen import Seen
+from fopro_jax.model.storage import load_model, save_model
 
 logger = logging.getLogger(__name__)
 
@@ -54,9 +56,11 @@ class Prediction:
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
-    """What `load` returns. It never changes: `add_class` returns another."""
+    """What `load` returns. It never changes: the methods that edit it return another."""
 
     model: Model
+    # Only `evaluate` and `save` need this record, which can be large.
+    seen: Callable[[], Seen] = dataclasses.field(default=Seen, repr=False)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -76,9 +80,11 @@ class Classifier:
         """As `predict`, but yields each answer when it is ready."""
         if top < 1:
             raise FoproError(f"top must be 1 or more, not {top}.")
-        if unknown and (not self.model.atlas or np.isinf(self.model.atlas.thresholds).all()):
+        head, items = self.model.head, _listed(images)
+        if unknown and isinstance(head, LinearHead) and not head.knows_unknown:
             logger.info("This model came without images, so it never answers unknown.")
-        for path, output in self._run(images, "predicting"):
+        for item, output in zip(items, self._run(items, "predicting"), strict=True):
+            path = item if isinstance(item, Path) else None
             if isinstance(output, UnreadableImage):
                 yield Prediction(None, 0.0, path=path, problem=str(output))
                 continue
@@ -88,48 +94,72 @@ class Classifier:
                 for label in np.argsort(-output.logits, kind="stable")[:top]
             )
             if unknown and output.strangeness > 0:
-                confidence = 1 / (1 + np.exp(-atlas.SHARPNESS * output.strangeness))
-                yield Prediction(None, float(confidence), ranked, path)
+                yield Prediction(None, float(1 / (1 + np.exp(-output.strangeness))), ranked, path)
             else:
                 yield Prediction(*ranked[0], ranked, path)
 
     def evaluate(self, test: Source) -> dict[str, Any]:
-        """`accuracy` and more, on class folders or a list. It never answers `unknown`."""
-        return evaluate(self.model, open_source(test, self.class_names)).summary()
+        """`accuracy` and more, on class folders or a list. It never answers `unknown`.
 
-    def add_class(self, name: str, images: Images, *, use_name: bool = True) -> "Classifier":
-        """A classifier that also knows `name`, from a few photos of it. Nothing is trained.
+        Copies of pictures that the model learnt from do not count; `left_out` says how many.
+        """
+        images = open_source(test, self.class_names)
+        top, has_trained = top_classes(self.model, images), self.seen().among(images)
+        summary = Evaluation(images, top, has_trained).summary()
+        if "accuracy" not in summary:
+            raise FoproError(
+                f"The model learnt from all {summary['left_out']:,} images of {images.origin}, so "
+                "they say nothing of its accuracy. Give it photos that it has not seen."
+            )
+        return summary
+
+    def add_class(self, name: str, images: Images = (), *, use_name: bool = True) -> "Classifier":
+        """A classifier that also knows `name`, from its meaning, from photos or from both.
+
+        A class that it knows already gains the photos. Nothing is trained.
 
         Args:
-            use_name: Lets the meaning of the class names guide the new class. That downloads a
-                sentence encoder of 90 MB, once.
+            use_name: Lets the name's meaning count, if the model reads names. That needs SigLIP
+                2's text tower, which is downloaded if it is not in the cache.
         """
         if not name.strip():
             raise FoproError("The new class needs a name.")
-        if same := [known for known in self.class_names if class_key(known) == class_key(name)]:
-            raise FoproError(f"The model already has the class {same[0]!r}. Choose another name.")
-        photos = []
-        for path, output in self._run(images, name):
+        items, place = _listed(images), editing.find_class(self.model, name)
+        photos, files = [], []
+        for item, output in zip(items, self._run(items, name), strict=True):
             if isinstance(output, UnreadableImage):
-                logger.warning("Skipping %s: %s.", path, output)
+                logger.warning("Skipping %s: %s.", item, output)
             else:
                 photos.append(output.features)
-        if not photos:
+                files.append(_as_file(item))
+        if items and not photos:
             raise FoproError(f"There is no readable photo of {name!r}. Give at least one.")
-        names, old = (*self.class_names, name), self.model.atlas
-        if old is None:
-            from fopro_jax.model.atlas_fitting import chart_without_data
+        if place is None:
+            model = editing.add_class(self.model, name, np.array(photos), use_name)
+        else:
+            model = editing.add_photos(self.model, place, np.array(photos))
+        added = Seen.of_files(files)
+        return Classifier(model, lambda: self.seen().joined(added))
 
-            logger.warning("This model came without images, so a new class will be rough.")
-            old = chart_without_data(self.model.readout["kernel"].T)
-        new = atlas.add_class(old, np.stack(photos), _name_vectors(names) if use_name else None)
-        return Classifier(self.model.with_atlas(new, names))
+    def remove_class(self, name: str) -> "Classifier":
+        """A classifier without that class. Its photos become unknown, or take the nearest."""
+        return Classifier(editing.regroup(self.model, [name], None), self.seen)
+
+    def merge_classes(self, names: Sequence[str], into: str) -> "Classifier":
+        """A classifier that calls all of these classes `into`, which may be one of them."""
+        names = [names] if isinstance(names, str) else names
+        return Classifier(editing.regroup(self.model, names, into), self.seen)
+
+    def with_strictness(self, share: float) -> "Classifier":
+        """A classifier that calls about this share of known photos unknown, and more strangers."""
+        return Classifier(editing.set_strictness(self.model, share), self.seen)
 
     def save(self, folder: str | Path) -> None:
         """Writes the model into a new folder, which `load` and the commands take as a run."""
-        run = check_utf8(check_unused(folder))
+        run, seen = check_utf8(check_unused(folder)), self.seen()
         run.mkdir(parents=True, exist_ok=True)
-        self.model.save(run)
+        save_model(self.model, run)
+        seen.save(run)
 
     def export(self, file: str | Path) -> None:
         """Writes a new file that holds the model as one serialised `jax.export` function."""
@@ -140,32 +170,27 @@ class Classifier:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(serialised)
 
-    def _run(
-        self, images: Images, description: str
-    ) -> Iterator[tuple[Path | None, Output | UnreadableImage]]:
-        items = _listed(images)
-
+    def _run(self, items: list[Any], description: str) -> Iterator[Output | UnreadableImage]:
         def read(index: int) -> bytes | Image.Image:
             item = items[index]
             return read_file(item) if isinstance(item, Path) else to_rgb(item)
 
-        paths = (item if isinstance(item, Path) else None for item in items)
-        return zip(paths, self.model.run(read, len(items), description), strict=True)
+        # A stream of photos that are seen once would only push useful features out of the cache.
+        return self.model.run(read, len(items), description, keep=False)
 
 
 def load(run: str | Path) -> Classifier:
     """Restores the model of a finished run, or one that `Classifier.save` wrote."""
-    return Classifier(Model.load(Path(run).expanduser()))
+    folder = Path(run).expanduser().absolute()
+    return Classifier(load_model(Path(run).expanduser()), lambda: Seen.load(folder))
 
 
 def _listed(images: Images) -> list[Any]:
     """One item per image. Folders are opened."""
-    shape: Any = getattr(images, "shape", ())
-    is_one_array = len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4)
-    if is_one_array or isinstance(images, str | os.PathLike | Image.Image):
-        images = [images]
+    if hasattr(images, "shape") and getattr(images.dtype, "kind", "") not in ("O", "U"):
+        return split_batch(images)
     items: list[Any] = []
-    for image in images:
+    for image in [images] if isinstance(images, str | os.PathLike | Image.Image) else images:
         if isinstance(image, Image.Image):
             image.load()  # Pillow reads lazily, which threads must not do at once.
         items += (
@@ -174,9 +199,9 @@ def _listed(images: Images) -> list[Any]:
     return items
 
 
-def _name_vectors(names: tuple[str, ...]) -> np.ndarray | None:
-    try:
-        return embed_names(names) if are_meaningful(names) else None
-    except FoproError:
-        logger.warning("Cannot download the sentence encoder. Using the photos alone.")
-        return None
+def _as_file(item: Any) -> bytes:
+    if isinstance(item, Path):
+        return read_file(item)
+    stream = io.BytesIO()
+    to_rgb(item).save(stream, "BMP")
+    return stream.getvalue()

@@ -1,4 +1,4 @@
-"""A model's accuracy on a labelled set. Each image counts once, however many hosts there are."""
+"""A model's accuracy on a labelled set."""
 
 import collections
 import dataclasses
@@ -11,7 +11,6 @@ from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.model.model import Model
-from fopro_jax.training import hosts
 
 logger = logging.getLogger(__name__)
 
@@ -20,51 +19,63 @@ UNREADABLE = -1
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """`top` is int[N, up to 5]: each image's likeliest classes in order, or UNREADABLE."""
+    """Of N images.
+
+    Attributes:
+        top: int[N, up to 5], each image's likeliest classes in order, or UNREADABLE.
+        has_trained: bool[N], copies of what the model learnt from. They do not count.
+    """
 
     images: ImageSet
     top: np.ndarray
+    has_trained: np.ndarray
+
+    def __post_init__(self) -> None:
+        images, names = self.images, self.images.class_names
+        if (self.top == UNREADABLE).all():
+            raise FoproError(f"{images.origin} has no readable image. Check the folder.")
+        if len(absent := np.setdiff1d(np.arange(len(names)), images.labels)):
+            lacking = first_few([names[label] for label in absent])
+            logger.warning("%s has no images of %s.", images.origin, lacking)
 
     def summary(self) -> dict[str, Any]:
-        readable = self.top[:, 0] != UNREADABLE
-        labels, names = self.images.labels[readable], self.images.class_names
-        hits = self.top[readable] == labels[:, None]
+        """It has no accuracy if no image counts."""
+        readable, names = self.top[:, 0] != UNREADABLE, self.images.class_names
+        labels = self.images.labels[self._counts]
+        hits = self.top[self._counts] == labels[:, None]
         counts = np.bincount(labels, minlength=len(names))
         right = np.bincount(labels, hits[:, 0], minlength=len(names))
-        summary: dict[str, Any] = {"accuracy": float(hits[:, 0].mean())}
-        if len(names) > 5:
-            summary["top5_accuracy"] = float(hits.any(axis=1).mean())
+        summary: dict[str, Any] = {}
+        if len(labels):
+            summary["accuracy"] = float(hits[:, 0].mean())
+            if len(names) > 5:
+                summary["top5_accuracy"] = float(hits.any(axis=1).mean())
         return summary | {
             "images": len(labels),
+            "left_out": int(np.sum(readable & self.has_trained)),
             "unreadable": [self.images.paths[row] for row in np.flatnonzero(~readable).tolist()],
             "class_accuracy": {names[k]: right[k] / counts[k] for k in np.flatnonzero(counts)},
         }
 
     def mistakes(self) -> collections.Counter[tuple[str, str]]:
         """How many images each (true class, wrong answer) has."""
-        names, pairs = self.images.class_names, zip(self.images.labels, self.top[:, 0], strict=True)
+        names = self.images.class_names
+        pairs = zip(self.images.labels[self._counts], self.top[self._counts, 0], strict=True)
         return collections.Counter(
-            (names[truth], names[answer])
-            for truth, answer in pairs
-            if answer not in (truth, UNREADABLE)
+            (names[truth], names[answer]) for truth, answer in pairs if answer != truth
         )
 
+    @property
+    def _counts(self) -> np.ndarray:
+        return (self.top[:, 0] != UNREADABLE) & ~self.has_trained
 
-def evaluate(model: Model, images: ImageSet) -> Evaluation:
-    images = images.with_classes(model.class_names)
-    absent = np.setdiff1d(np.arange(len(model.class_names)), images.labels)
-    if len(absent):
-        names = [model.class_names[label] for label in absent]
-        logger.warning("%s has no images of %s.", images.origin, first_few(names))
-    rows = hosts.own_rows(len(images)).tolist()
-    top = np.full((len(rows), min(5, len(model.class_names))), UNREADABLE, np.int32)
-    outputs = model.run(lambda index: images.read(rows[index]), len(rows), "testing")
-    for place, (row, output) in enumerate(zip(rows, outputs, strict=True)):
+
+def top_classes(model: Model, images: ImageSet) -> np.ndarray:
+    """`Evaluation.top`."""
+    top = np.full((len(images), min(5, len(model.class_names))), UNREADABLE, np.int32)
+    for row, output in enumerate(model.run(images.read, len(images), "testing")):
         if isinstance(output, UnreadableImage):
             logger.warning("%s: skipping %s: %s.", images.origin, images.paths[row], output)
         else:
-            top[place] = np.argsort(-output.logits, kind="stable")[: top.shape[1]]
-    top = hosts.all_rows(top, len(images))
-    if (top == UNREADABLE).all():
-        raise FoproError(f"{images.origin} has no readable image. Check the folder.")
-    return Evaluation(images, top)
+            top[row] = np.argsort(-output.logits, kind="stable")[: top.shape[1]]
+    return top

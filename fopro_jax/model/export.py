@@ -1,16 +1,16 @@
 """A model as one `jax.export` function, which needs JAX but not this package."""
 
-import functools
 import json
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fopro_jax.data.augment import normalize
-from fopro_jax.data.views import CLOSE_FRACTION
+from fopro_jax.data.views import CLOSE_FRACTION, WIDE
 from fopro_jax.encoders.registry import create_encoder
-from fopro_jax.model.model import Model, answer
+from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.model.model import Model
+from fopro_jax.precision import products
 
 
 def export_model(model: Model) -> jax.export.Exported:
@@ -19,14 +19,11 @@ def export_model(model: Model) -> jax.export.Exported:
     Its keys are `probabilities` [B, C], `unknown` bool[B] and `class_names`, the bytes of a JSON
     list.
     """
-    encoder = create_encoder(model.encoder_name)
     names = np.frombuffer(json.dumps(model.class_names).encode(), np.uint8)
 
     def classify(images: jax.Array) -> dict[str, jax.Array]:
-        view = functools.partial(fixed_view, images, model.image_size, model.crop_fraction)
-        features = [encoder.apply(model.encoder, normalize(view(name))) for name in model.views]
-        readout, atlas = jax.tree.map(jnp.asarray, (model.readout, model.atlas))
-        output = answer(readout, atlas, jnp.mean(jnp.array(features), axis=0))
+        with products("float32"):
+            output = model.answer([encode(encoder, images) for encoder in model.encoders])
         return {
             "probabilities": jax.nn.softmax(output.logits),
             "unknown": output.strangeness > 0,
@@ -37,17 +34,30 @@ def export_model(model: Model) -> jax.export.Exported:
     return jax.export.export(jax.jit(classify), platforms=("cpu", "cuda", "rocm", "tpu"))(images)
 
 
-def fixed_view(images: jax.Array, size: int, crop_fraction: float, name: str) -> jax.Array:
+def encode(frozen: FrozenEncoder, images: jax.Array) -> jax.Array:
+    """`FrozenEncoder.encode` in JAX. uint8[B, H, W, 3] -> [B, D]."""
+    encoder = create_encoder(frozen.name)
+    settings = frozen.image_size, frozen.crop_fraction, encoder.resampling, frozen.crops_wide
+    views = (fixed_view(images, name, *settings) for name in frozen.views)
+    features = [encoder.apply(frozen.variables, encoder.normalize(view)) for view in views]
+    return jnp.mean(jnp.array(features), axis=0)
+
+
+def fixed_view(
+    images: jax.Array, name: str, size: int, crop_fraction: float, resampling: str, crops_wide: bool
+) -> jax.Array:
     """`views.fixed_view` in JAX. Like Pillow, it resizes across, rounds, and then resizes down."""
     lengths = [jnp.array(length, jnp.float32) for length in images.shape[1:3]]
     side = jnp.minimum(*lengths) * crop_fraction * (CLOSE_FRACTION if name == "close" else 1)
+    is_wide = jnp.maximum(*lengths) > WIDE * jnp.minimum(*lengths)
+    is_whole = (name == "whole") | (is_wide & (not crops_wide))
     view = images.astype(jnp.float32)
     for axis in (2, 1):
         length = lengths[axis - 1]
-        kept = length if name == "whole" else side
+        kept = jnp.where(is_whole, length, side)
         scale = (size / kept)[None]
         shape = (*view.shape[:axis], size, *view.shape[axis + 1 :])
         shift = -(length - kept) / 2 * scale
-        view = jax.image.scale_and_translate(view, shape, (axis,), scale, shift, "cubic")
+        view = jax.image.scale_and_translate(view, shape, (axis,), scale, shift, resampling)
         view = jnp.floor(view + 0.5).clip(0, 255)
     return (view[:, :, ::-1] if name == "mirror" else view).astype(jnp.uint8)

@@ -1,14 +1,17 @@
 """What groups of copies mean for a run: which files leak test images, and which must not train."""
 
 import dataclasses
+import itertools
 import logging
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Roster
 from fopro_jax.errors import first_few
+from fopro_jax.features.per_file import derive
+from fopro_jax.review import duplicates
 from fopro_jax.review.duplicates import NO_GROUP
 
 logger = logging.getLogger(__name__)
@@ -23,28 +26,29 @@ class Copies:
     Attributes:
         groups: A number from 1 that copies share. The largest group is 1.
         leaks: The path of a test image that this one copies.
-        held_out: Why a web image stays out of training: LEAK or ACROSS_CLASSES.
+        held_out: Why an image stays out of training: LEAK or ACROSS_CLASSES.
     """
 
     groups: dict[int, int] = dataclasses.field(default_factory=dict)
     leaks: dict[int, str] = dataclasses.field(default_factory=dict)
     held_out: dict[int, str] = dataclasses.field(default_factory=dict)
 
-    def summary(self, web: ImageSet, shots: ImageSet) -> dict[str, Any]:
-        return {
-            "groups": max(self.groups.values(), default=0),
-            "held_out": len(self.held_out),
-            "leaked_web_images": sum(row < len(web) for row in self.leaks),
-            "leaked_shots": [
-                {"path": shots.paths[row - len(web)], "leak": leak}
-                for row, leak in self.leaks.items()
-                if row >= len(web)
-            ],
-        }
+
+def sketch_all(sets: Sequence[ImageSet]) -> np.ndarray:
+    """SKETCH[N] for the images of these sets in turn; zeros where one is unreadable."""
+    sketches = np.zeros(sum(map(len, sets)), duplicates.SKETCH)
+    records = itertools.chain.from_iterable(
+        derive(images, duplicates.sketch, duplicates.SKETCH_RECIPE, "finding copies")
+        for images in sets
+    )
+    for row, record in enumerate(records):
+        if record:
+            sketches[row] = np.frombuffer(record, duplicates.SKETCH)[0]
+    return sketches
 
 
 def sort_copies(
-    leaders: np.ndarray, roster: Roster, test_paths: list[str], web: ImageSet
+    leaders: np.ndarray, roster: Roster, test_paths: list[str], class_names: Sequence[str]
 ) -> Copies:
     """`leaders` is what `group_copies` gives for the roster's rows and then the test images."""
     own, of_tests = leaders[: len(roster)], leaders[len(roster) :].tolist()
@@ -55,22 +59,26 @@ def sort_copies(
     leaks = {row: test_of[own[row]] for row in grouped.tolist() if own[row] in test_of}
 
     # A file that the user has dropped no longer speaks for its class.
-    voters = roster.included[grouped]
+    voters = (roster.included & (roster.web | roster.trusted))[grouped]
     pairs = np.unique([members[voters], roster.labels[grouped][voters]], axis=1)
     spans_classes = np.bincount(pairs[0], minlength=len(ids)) > 1
-    doubtful = grouped[spans_classes[members] & ~roster.verified[grouped]]
+    doubtful = grouped[spans_classes[members] & (roster.web & ~roster.verified)[grouped]]
     held_out = dict.fromkeys(doubtful.tolist(), ACROSS_CLASSES)
-    held_out |= {row: LEAK for row in leaks if row < len(web)}
+    held_out |= {row: LEAK for row in leaks if not roster.trusted[row]}
 
-    remains = roster.included & ~roster.trusted
+    remains = roster.included & roster.web
     had_images = roster.labels[remains]
     remains[list(held_out)] = False
     if starved := set(np.setdiff1d(had_images, roster.labels[remains]).tolist()):
         logger.warning(
             "Every web image of %s copies a test image or an image of another class. They train "
-            "all the same, since nothing else could, and the test accuracy may be too high.",
-            first_few([web.class_names[label] for label in sorted(starved)]),
+            "all the same, since nothing else could. Those test images do not count.",
+            first_few([class_names[label] for label in sorted(starved)]),
         )
-        held_out = {row: why for row, why in held_out.items() if roster.labels[row] not in starved}
+        held_out = {
+            row: why
+            for row, why in held_out.items()
+            if not (roster.web[row] and roster.labels[row] in starved)
+        }
     groups = dict(zip(grouped.tolist(), numbers[members].tolist(), strict=True))
     return Copies(groups, leaks, held_out)

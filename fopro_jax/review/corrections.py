@@ -1,19 +1,40 @@
-"""A user's verdicts on web files, as the report writes them or a spreadsheet saves them."""
+"""A user's verdicts on files, as this package writes them or a spreadsheet saves them.
+
+A correction is about a picture. It follows that picture to a new name, and never passes to
+another that takes its place.
+"""
 
 import logging
-import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from fopro_jax.data.image_set import ImageSet, class_key, group_by_key
-from fopro_jax.data.roster import OUTLIER
+from fopro_jax.data.image_set import group_by_key
+from fopro_jax.data.roster import OUTLIER, Role
 from fopro_jax.errors import FoproError, first_few
-from fopro_jax.formats.tables import read_table, write_csv
+from fopro_jax.formats.name_maps import class_key
+from fopro_jax.formats.tables import (
+    ALIASES,
+    encoding_error,
+    is_utf8,
+    read_header,
+    read_table,
+    write_csv,
+)
+from fopro_jax.review.catalogue import Catalogue
 
 logger = logging.getLogger(__name__)
 
 _VERDICTS = {name: name for name in ("keep", "relabel", "outlier")} | {"drop": "outlier"}
+_ROLES = {role.source: role for role in Role} | {"trusted": Role.TRUSTED}
+
+
+class Key(NamedTuple):
+    """A picture. `content` is empty if its file has never been seen."""
+
+    role: Role
+    path: str
+    content: str
 
 
 class Correction(NamedTuple):
@@ -23,22 +44,25 @@ class Correction(NamedTuple):
     label: str
 
 
-Corrections = dict[str, Correction]  # By path.
+Corrections = dict[Key, Correction]
 
 
-def read_corrections(file: str | Path, web: ImageSet) -> Corrections:
+def read_corrections(
+    file: str | Path,
+    catalogue: Catalogue,
+    seen_at: Callable[[Role, str, Correction], str] = lambda role, path, correction: "",
+) -> Corrections:
     """Reads a CSV with `path`, and `verdict` or `label` or both.
 
-    Paths and labels come back as `web` spells them. Rows about other files stay as they are.
+    Paths and labels come back as the catalogue spells them. Rows about other files stay as they
+    are. For a row with no `content`, `seen_at` gives that of the picture that the user meant, or
+    "" for the one that is there now.
     """
-    row_of = {path: row for row, path in enumerate(web.paths)}
-    loose_row_of = {_path_key(path): row for path, row in row_of.items()}
-    by_key = group_by_key(web.class_names)
+    by_key, names = group_by_key(catalogue.class_names), (*catalogue.class_names, "")
     corrections: Corrections = {}
-    lines: dict[str, int] = {}
+    lines: dict[Key, int] = {}
     overruled = []
-    table = read_table(file, ("path",), optional=("verdict", "label"), verbatim=("path", "label"))
-    for line, cells in table:
+    for line, cells in _read_rows(file):
         where, path, label = f"{file}, line {line}", cells["path"], cells["label"]
         verdict, has_label = cells["verdict"].casefold(), bool(label.strip())
         if verdict == "unreadable":
@@ -50,19 +74,30 @@ def read_corrections(file: str | Path, web: ImageSet) -> Corrections:
         verdict = _VERDICTS.get(verdict, "relabel" if has_label else "")
         if verdict == "relabel" and not has_label:
             raise FoproError(f"{where}: relabel needs a class in the label column.")
-        row = row_of.get(path, loose_row_of.get(_path_key(path)))
+        role, row = _find_row(catalogue, cells["source"], path)
+        content, correction = cells["content"], Correction(verdict, label)
+        if not content.startswith("sha256:"):
+            content = ""  # A column of the user's own may have that name.
+        if row is None and not content and not is_utf8(path):
+            raise encoding_error(file, path)
         if row is not None:
-            path, given = web.paths[row], web.class_names[web.labels[row]]
-            if verdict == "relabel":
-                label = _find_class(label, by_key, where)
-                verdict = "keep" if label == given else verdict
+            path, given = catalogue.paths[row], names[catalogue.labels[row]]
+            if content in ("", catalogue.read_content(row)):
+                if verdict == "relabel" or (verdict == "keep" and not given):
+                    label = _find_class(label, by_key, where)
+                    correction = Correction("keep" if label == given else "relabel", label)
+                else:
+                    if has_label and _name_key(label) != _name_key(given):
+                        overruled.append(path)
+                    correction = Correction(verdict, given if verdict == "keep" else "")
+            content = content or seen_at(role, path, correction) or catalogue.read_content(row)
+        for key, entry in _follow(catalogue, Key(role, path, content), correction, by_key, where):
+            if key.path != path:  # Its own row, if it has one, says more.
+                corrections.setdefault(key, entry)
+            elif key in lines and corrections[key] != entry:
+                raise FoproError(f"{where}: {path!r} has another verdict on line {lines[key]}.")
             else:
-                if has_label and _name_key(label) != _name_key(given):
-                    overruled.append(path)
-                label = given if verdict == "keep" else ""
-        if corrections.setdefault(path, Correction(verdict, label)) != (verdict, label):
-            raise FoproError(f"{where}: {path!r} has another verdict on line {lines[path]}.")
-        lines[path] = line
+                corrections[key], lines[key] = entry, line
     if overruled:
         logger.warning(
             "%s: ignoring the label of %s. To move a file, set its verdict to relabel.",
@@ -72,18 +107,78 @@ def read_corrections(file: str | Path, web: ImageSet) -> Corrections:
 
 
 def write_corrections(stream: TextIO, corrections: Corrections) -> None:
-    rows = ((path, *corrections[path]) for path in sorted(corrections))
-    write_csv(stream, ("path", *Correction._fields), rows)
+    rows = (
+        (key.path, *corrections[key], key.role.source, key.content) for key in sorted(corrections)
+    )
+    write_csv(stream, ("path", *Correction._fields, "source", "content"), rows)
 
 
-def corrected_labels(corrections: Corrections, web: ImageSet) -> dict[int, int]:
-    """For each corrected row of `web`, its class or OUTLIER."""
-    label_of = {name: label for label, name in enumerate(web.class_names)}
-    return {
-        row: label_of.get(corrections[path].label, OUTLIER)
-        for row, path in enumerate(web.paths)
-        if path in corrections and corrections[path].verdict
-    }
+def row_of(catalogue: Catalogue, key: Key) -> int | None:
+    """The row that holds this picture at this path."""
+    row = catalogue.find(key.role, key.path)
+    return row if row is not None and catalogue.read_content(row) == key.content else None
+
+
+def answers(corrections: Corrections, catalogue: Catalogue) -> dict[int, int]:
+    """For each corrected row in order, its class or OUTLIER."""
+    label_of = {name: label for label, name in enumerate(catalogue.class_names)}
+    found = (
+        (row, label_of.get(correction.label, OUTLIER))
+        for key, correction in corrections.items()
+        if correction.verdict and (row := row_of(catalogue, key)) is not None
+    )
+    return dict(sorted(found))
+
+
+def _read_rows(file: str | Path) -> list[tuple[int, dict[str, str]]]:
+    """Refuses a file whose answers may stand in a column that would be passed over."""
+    optional = ("verdict", "label", "source", "content")
+    table = read_table(
+        file, ("path",), optional=optional, aliases=ALIASES, verbatim=("path", "label")
+    )
+    rows = [(line, cells) for line, cells in table]
+    header = set(read_header(file, "path", ALIASES["path"]))
+    known = {name.replace("_", "") for name in (*optional, "path", *ALIASES["path"])}
+    labels = header & {name.replace("_", "") for name in ("label", *ALIASES["label"])}
+    if len(labels) > 1:
+        raise FoproError(f"{file} has the columns {first_few(sorted(labels))}. Keep one of them.")
+    is_blank = not any(cells["verdict"] or cells["label"].strip() for _, cells in rows)
+    if not (labels or "verdict" in header) or (
+        rows and is_blank and header - known - labels - {""}
+    ):
+        raise FoproError(
+            f"{file} gives no verdict. Fill in a column called verdict or label. To withdraw "
+            "corrections, give the columns path and verdict alone."
+        )
+    return rows
+
+
+def _find_row(catalogue: Catalogue, source: str, path: str) -> tuple[Role, int | None]:
+    """With no source, a path means a web file if there is one."""
+    roles = [_ROLES[source.casefold()]] if source.casefold() in _ROLES else list(Role)
+    found = ((role, row) for role in roles if (row := catalogue.find(role, path)) is not None)
+    return next(found, (roles[0], None))
+
+
+def _follow(
+    catalogue: Catalogue,
+    key: Key,
+    correction: Correction,
+    by_key: Mapping[str, list[str]],
+    where: str,
+) -> Iterable[tuple[Key, Correction]]:
+    """The correction as it is, and at each path that its picture has moved to."""
+    if not key.content or row_of(catalogue, key) is not None:
+        return [(key, correction)]
+    moved = []
+    for row in catalogue.with_content(key.role, key.content):
+        given = (*catalogue.class_names, "")[catalogue.labels[row]]
+        entry = Correction(correction.verdict, "")
+        if correction.verdict in ("keep", "relabel"):
+            label = _find_class(correction.label or given, by_key, where)
+            entry = Correction("keep" if label == given else "relabel", label)
+        moved.append((key._replace(path=catalogue.paths[row]), entry))
+    return [(key, correction), *moved]
 
 
 def _find_class(text: str, by_key: Mapping[str, list[str]], where: str) -> str:
@@ -100,7 +195,3 @@ def _name_key(name: str) -> str:
     """A spreadsheet saves the class 007 as 7."""
     key = class_key(name)
     return key.lstrip("0") if key.isdecimal() else key
-
-
-def _path_key(path: str) -> str:
-    return unicodedata.normalize("NFC", path.strip().replace("\\", "/").removeprefix("./"))

@@ -1,142 +1,102 @@
-"""What a finished run has to say about each class."""
+"""All that a run found out about its files. A page can be built from this and the images."""
 
 import collections
 import dataclasses
-from typing import Any, NamedTuple
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fopro_jax.data.image_set import ImageSet
-from fopro_jax.review.copies import Copies
-from fopro_jax.review.verdicts import OFF_TOPIC, Verdict
+from fopro_jax.data.roster import OUTLIER, Role
+from fopro_jax.errors import FoproError
+from fopro_jax.formats.files import read_json
+from fopro_jax.formats.replacing_runs import locate
+from fopro_jax.review.catalogue import Catalogue
+from fopro_jax.review.verdicts import Verdict
 
-_LOW_ACCURACY_GAP, _MARGIN_SCALE = 0.1, 0.1
-
-
-class Layout(NamedTuple):
-    """Where a sample of M images lies among the C classes.
-
-    Attributes:
-        rows: int[M], in the roster: the web images, then the shots.
-        labels: int[M], after correction. Negative for an outlier.
-        points: [M, d], of unit length.
-        prototypes: [C, d], of unit length.
-        shot_cosines: [shots in the sample, C], with prototypes that were made without each.
-    """
-
-    rows: np.ndarray
-    labels: np.ndarray
-    points: np.ndarray
-    prototypes: np.ndarray
-    shot_cosines: np.ndarray
+FILE = "findings.npz"
+# (x, y, kind, class, row): a web image, an outlier, a shot or a prototype on the map.
+Mark = tuple[float, float, str, int, int]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Findings:
-    """All that the report is made from. `mistakes` counts test images by (truth, answer)."""
+    """`roles`, `files` and `closeness` have an entry for each row of the roster.
 
-    web: ImageSet
-    shots: ImageSet
-    metrics: dict[str, Any]
-    verdicts: list[Verdict]
-    copies: Copies
-    mistakes: collections.Counter[tuple[str, str]]
-    layout: Layout
-
-
-@dataclasses.dataclass(kw_only=True)
-class ClassSummary:
-    """`troubles` are (how serious, from 0 to 1; what). `need` ranks the use of another shot."""
-
-    index: int
-    name: str
-    counts: collections.Counter[str]
-    shots: int
-    accuracy: float | None
-    troubles: list[tuple[float, str]]
-    need: float = 0.0
-    need_reason: str = ""
-
-    @property
-    def trouble(self) -> float:
-        return sum(weight for weight, _ in self.troubles)
-
-
-def summarise_classes(findings: Findings) -> list[ClassSummary]:
-    """One for each class, in order."""
-    names, metrics = findings.web.class_names, findings.metrics
-    shots = np.bincount(findings.shots.labels, minlength=len(names))
-    by_class: dict[str, list[Verdict]] = {name: [] for name in names}
-    for verdict in findings.verdicts:
-        by_class[verdict.given_label].append(verdict)
-    taken_for = {truth: answer for (truth, answer), _ in findings.mistakes.most_common()[::-1]}
-    doubted = collections.Counter(shot["given_label"] for shot in metrics["doubted_shots"])
-
-    summaries = []
-    for index, (name, verdicts) in enumerate(by_class.items()):
-        troubles = _web_troubles(verdicts)
-        accuracy = metrics.get("test_class_accuracy", {}).get(name)
-        if accuracy is not None and accuracy < metrics["test_accuracy"] - _LOW_ACCURACY_GAP:
-            text = f"{accuracy:.0%} right on test photos; most often taken for {taken_for[name]}"
-            troubles.append((1 - accuracy, text))
-        if doubted[name]:
-            troubles.append((0.5, f"{doubted[name]} of its trusted photos may be wrong"))
-        summaries.append(
-            ClassSummary(
-                index=index,
-                name=name,
-                counts=collections.Counter(verdict.verdict for verdict in verdicts),
-                shots=int(shots[index]),
-                accuracy=accuracy,
-                troubles=troubles,
-            )
-        )
-    for summary, (need, reason) in zip(summaries, shot_needs(findings), strict=True):
-        summary.need, summary.need_reason = need, reason
-    return summaries
-
-
-def shot_needs(findings: Findings) -> list[tuple[float, str]]:
-    """For each class, how much another trusted photo would help, and why. No test image counts.
-
-    Each trusted photo is held out in turn. The need is how often such a photo would be misread,
-    divided by one more than the photos that the class has.
+    Attributes:
+        closeness: The cosine with the prototype of the given class; NaN outside a sample.
+        needs: For each class, how much another trusted photo would help, and why.
+        to_label: The rows of the unlabelled photos, those worth labelling first.
+        mistakes: Counts test images by (truth, answer).
     """
-    names, layout = findings.web.class_names, findings.layout
-    labels = layout.labels[layout.rows >= len(findings.web)]
-    counts, needs = np.bincount(findings.shots.labels, minlength=len(names)), []
-    for label in range(len(names)):
-        rivals = layout.shot_cosines[labels == label]
-        if not len(rivals):
-            needs.append((np.inf, "it has no trusted photo"))
-            continue
-        own = rivals[:, label].copy()
-        rivals[:, label] = -np.inf
-        margins = own - rivals.max(axis=1)
-        rival, misread = names[rivals[margins.argmin()].argmax()], np.sum(margins < 0)
-        reason = (
-            f"held out in turn, {misread} of its {len(own)} photos failed; one looks like {rival}"
-            if misread
-            else f"one of its photos lies close to {rival}"
+
+    class_names: tuple[str, ...]
+    origin: str
+    roles: np.ndarray
+    files: list[Verdict]
+    closeness: np.ndarray
+    marks: list[Mark]
+    needs: list[tuple[float, str]]
+    to_label: list[int]
+    mistakes: collections.Counter[tuple[str, str]]
+    metrics: dict[str, Any]
+
+    def of(self, role: Role) -> list[Verdict]:
+        return [self.files[row] for row in np.flatnonzero(self.roles == role).tolist()]
+
+    def catalogue(self) -> Catalogue:
+        """The files as they were when the run judged them."""
+        label_of = {name: label for label, name in enumerate(self.class_names)}
+        return Catalogue(
+            class_names=self.class_names,
+            roles=self.roles,
+            paths=[one.path for one in self.files],
+            labels=np.array([label_of.get(one.given_label, OUTLIER) for one in self.files]),
+            read_content=lambda row: self.files[row].content,
+            read_contents=lambda: [one.content for one in self.files],
         )
-        chance = np.mean(1 / (1 + np.exp(margins / _MARGIN_SCALE)))
-        needs.append((float(chance / (1 + counts[label])), reason))
-    return needs
 
+    def save(self, run: Path) -> None:
+        """All but the metrics, which have their own file."""
+        record = {
+            key: getattr(self, key)
+            for key in ("class_names", "origin", "marks", "needs", "to_label")
+        }
+        record["mistakes"] = list(self.mistakes.items())
+        record["files"] = dict(zip(Verdict._fields, zip(*self.files, strict=True), strict=True))
+        text = np.frombuffer(json.dumps(record).encode(), np.uint8)
+        np.savez(run / FILE, json=text, roles=self.roles, closeness=self.closeness)
 
-def _web_troubles(verdicts: list[Verdict]) -> list[tuple[float, str]]:
-    total = len(verdicts)
-    kept = sum(verdict.verdict == "keep" for verdict in verdicts)
-    off_topic = sum(verdict.reason == OFF_TOPIC for verdict in verdicts)
-    leaked = sum(bool(verdict.leak) and not verdict.held_out for verdict in verdicts)
-    troubles = []
-    if not kept:
-        troubles.append((1.0, "no web image was kept"))
-    elif off_topic >= total / 10:
-        text = f"{off_topic:,} of {total:,} web images show something else: check the search query"
-        troubles.append((off_topic / total, text))
-    elif kept < total / 2:
-        troubles.append((1 - kept / total, f"only {kept:,} of {total:,} web images were kept"))
-    if leaked:
-        troubles.append((1.0, f"trained on {leaked:,} copies of test images, having nothing else"))
-    return troubles
+    @classmethod
+    def load(cls, run: Path) -> "Findings | None":
+        """None if the run is unfinished, imported or of format 1."""
+        path, metrics = locate(run, FILE), locate(run, "metrics.json")
+        if not (path.exists() and metrics.exists()):
+            return None
+        try:
+            with np.load(path) as arrays:
+                record, roles, closeness = (
+                    json.loads(arrays["json"].tobytes()),
+                    arrays["roles"],
+                    arrays["closeness"],
+                )
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise FoproError(
+                f"{path} is damaged. Delete it, and run again with --overwrite."
+            ) from error
+        return cls(
+            class_names=tuple(record["class_names"]),
+            origin=record["origin"],
+            roles=roles,
+            files=list(map(Verdict, *(record["files"][key] for key in Verdict._fields))),
+            closeness=closeness,
+            marks=list(map(tuple, record["marks"])),
+            needs=list(map(tuple, record["needs"])),
+            to_label=record["to_label"],
+            mistakes=collections.Counter(
+                {tuple(pair): count for pair, count in record["mistakes"]}
+            ),
+            metrics=read_json(metrics),
+        )

@@ -8,7 +8,9 @@ import numpy as np
 from PIL import Image
 
 from fopro_jax.data.images import decode_image
-from fopro_jax.review.findings import ClassSummary, Findings
+from fopro_jax.data.roster import Role
+from fopro_jax.review.class_summaries import ClassSummary
+from fopro_jax.review.findings import Findings
 from fopro_jax.review.verdicts import CORRECTED, Verdict
 
 THUMBNAIL_RECIPE = "thumbnail 1"  # Names the cache. Change it when `thumbnail` changes.
@@ -45,47 +47,38 @@ def pictures_per_class(classes: int) -> int:
 
 def fill_shelves(findings: Findings, summaries: list[ClassSummary]) -> dict[int, Shelf]:
     """By class. If not every class fits, those in most trouble, and then with most doubt, do."""
-    web, verdicts, layout = findings.web, findings.verdicts, findings.layout
+    files, closeness = findings.files, findings.closeness
     room = pictures_per_class(len(summaries))
     ranked = sorted(
         summaries, key=lambda one: (-one.trouble, one.counts["keep"] - one.counts.total())
     )
-    closeness = closeness_to_prototype(findings)
-    sampled = layout.rows[layout.rows < len(web)]
+    rows_of = collections.defaultdict(list)
+    for row, (role, one) in enumerate(zip(findings.roles.tolist(), files, strict=True)):
+        if one.verdict != "unreadable":
+            rows_of[role, one.given_label].append(row)
     shelves = {}
-    for label in (summary.index for summary in ranked[: PICTURES // room]):
-        doubtful = [
-            row
-            for row in np.flatnonzero(web.labels == label).tolist()
-            if verdicts[row].verdict != "unreadable" and is_doubtful(verdicts[row])
-        ]
-        doubtful.sort(key=lambda row: verdicts[row].score)
-        kept = sorted(
-            set(sampled[web.labels[sampled] == label].tolist()).difference(doubtful),
-            key=lambda row: -closeness[row],
+    for summary in ranked[: PICTURES // room]:
+        web = rows_of[Role.WEB, summary.name]
+        doubtful = sorted(
+            (row for row in web if is_doubtful(files[row])), key=lambda row: files[row].score
         )
+        kept = [row for row in web if not (is_doubtful(files[row]) or np.isnan(closeness[row]))]
+        kept.sort(key=lambda row: -closeness[row])
         doubtful = doubtful[: room - min(len(kept), room // 4)]
-        shots = len(web) + np.flatnonzero(findings.shots.labels == label)[:_SHOTS]
-        shelves[label] = Shelf(shots.tolist(), doubtful, spread(kept, room - len(doubtful)))
+        shots = rows_of[Role.TRUSTED, summary.name][:_SHOTS]
+        shelves[summary.index] = Shelf(shots, doubtful, spread(kept, room - len(doubtful)))
     return shelves
-
-
-def closeness_to_prototype(findings: Findings) -> dict[int, float]:
-    """For each sampled row, its cosine with the prototype of its given class."""
-    rows, _, points, prototypes, _ = findings.layout
-    given = np.concatenate([findings.web.labels, findings.shots.labels])[rows]
-    cosines = np.einsum("md,md->m", points, prototypes[given])
-    return dict(zip(rows.tolist(), cosines.tolist(), strict=True))
 
 
 def choose_groups(findings: Findings) -> list[tuple[int, list[int]]]:
     """(size, first rows) of groups of copies: leaks first, then those held out, then the large."""
-    copies, members = findings.copies, collections.defaultdict(list)
-    for row, group in copies.groups.items():
-        members[group].append(row)
+    files, members = findings.files, collections.defaultdict(list)
+    for row, one in enumerate(files):
+        if one.duplicate_group:
+            members[one.duplicate_group].append(row)
 
     def urgency(rows: list[int]) -> tuple[bool, bool, int]:
-        return rows[0] in copies.leaks, any(row in copies.held_out for row in rows), len(rows)
+        return bool(files[rows[0]].leak), any(files[row].held_out for row in rows), len(rows)
 
     chosen = sorted(members.values(), key=urgency, reverse=True)[:_GROUPS]
     return [(len(rows), spread(rows, _GROUP_MEMBERS)) for rows in chosen]

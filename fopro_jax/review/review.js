@@ -14,7 +14,7 @@ function element(tag, properties, ...children) {
 const obeyed = new Map(data.corrected);
 const choices = new Map(withStorage((storage) => JSON.parse(storage.getItem(data.id))) ?? obeyed);
 const fileAt = new Map(
-  Object.values(data.files).filter((file) => !file.trusted).map((file) => [file.path, file]),
+  Object.values(data.files).filter((file) => file.source === "web").map((file) => [file.path, file]),
 );
 
 function withStorage(use) {
@@ -125,7 +125,7 @@ function card(row, describe) {
     element("img", { src: `data:image/jpeg;base64,${file.jpeg}`, alt: file.path }),
     text && element("figcaption", { className: kind }, element("span", {}, text), number),
   );
-  if (!file.trusted) figure.append(buttons(file, figure));
+  if (file.source === "web") figure.append(buttons(file, figure));
   return figure;
 }
 
@@ -140,7 +140,7 @@ function part(title, note, rows, describe, action) {
 const shown = (rows, total) => (rows.length < total ? `${rows.length} of ` : "") + count(total);
 
 function trustedPart({ shots, shelf }) {
-  const describe = (file) => ["outlier", file.likeliest && `${file.likeliest}?`];
+  const describe = (file) => ["outlier", file.verdict !== "keep" && `${file.likeliest}?`];
   return part("Trusted photos", shown(shelf.shots, shots), shelf.shots, describe);
 }
 
@@ -215,7 +215,7 @@ function showGroup([size, rows]) {
     "div",
     {},
     element("h3", {}, title, isHeldOut && element("small", {}, "held out")),
-    cards(rows, (file) => ["", file.given_label, file.trusted && "trusted"]),
+    cards(rows, (file) => ["", file.given_label, file.source === "real" && "trusted"]),
   );
 }
 

@@ -1,23 +1,24 @@
-"""labels.csv: a verdict on each web file, the most doubtful first."""
+"""A verdict on each file. labels.csv holds those of the web files, the most doubtful first."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from fopro_jax.data.image_set import ImageSet
-from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.roster import OUTLIER
+from fopro_jax.data.roster import OUTLIER, Judgement, Reason
 from fopro_jax.formats.tables import write_csv
+from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.copies import Copies
-from fopro_jax.webly.method import Judgement
 
 VERDICTS = ("keep", "relabel", "outlier", "unreadable")
-OFF_TOPIC, CORRECTED = "in a cluster unlike the trusted photos", "your correction"
+OFF_TOPIC, CORRECTED = "one of many in its folder that show something else", "your correction"
+NOT_JUDGED = "not judged: too little evidence"
 
 
 class Verdict(NamedTuple):
+    """A row of labels.csv. An unlabelled photo has no given label, and a verdict only from you."""
+
     path: str
     given_label: str
     verdict: str
@@ -28,53 +29,54 @@ class Verdict(NamedTuple):
     duplicate_group: int | None = None
     leak: str = ""
     held_out: str = ""
+    content: str = ""
 
 
-def give_verdicts(web: ImageSet, judgement: Judgement) -> list[Verdict]:
-    """One for each web image, in the set's order."""
-    names, verdicts = web.class_names, []
-    columns = (np.asarray(column[: len(web)]).tolist() for column in (web.labels, *judgement))
-    for row, (given, label, score, likeliest, off_topic, readable) in enumerate(
+def give_verdicts(
+    catalogue: Catalogue,
+    judgement: Judgement,
+    answers: dict[int, int],
+    copies: Copies,
+    why_unreadable: Callable[[int], str],
+) -> list[Verdict]:
+    """One for each row. The user's `answers` stand in place of the method's."""
+    names, verdicts = (*catalogue.class_names, ""), []  # OUTLIER is the last.
+    columns = (np.asarray(column).tolist() for column in (catalogue.labels, *judgement))
+    for row, (given, label, score, likeliest, reason, readable) in enumerate(
         zip(*columns, strict=True)
     ):
         if not readable:
-            fields = ("unreadable", "", 0.0, _why_unreadable(web, row), "")
+            fields = ("unreadable", "", 0.0, why_unreadable(row), "")
+        elif row in answers:
+            label = answers[row]
+            is_right = label == given != OUTLIER
+            fields = (
+                verdict_of(given, label),
+                names[label],
+                float(is_right),
+                CORRECTED,
+                names[likeliest],
+            )
+        elif given == OUTLIER:
+            fields = ("", "", round(score, 4), "", names[likeliest])
         else:
-            if label == given:
-                verdict, reason = "keep", ""
-            elif label != OUTLIER:
-                verdict, reason = "relabel", f"looks like {names[label]}"
-            elif off_topic:
-                verdict, reason = "outlier", OFF_TOPIC
-            else:
-                verdict, reason = "outlier", "fits no class well"
-            name = "" if label == OUTLIER else names[label]
-            fields = (verdict, name, round(score, 4), reason, names[likeliest])
-        verdicts.append(Verdict(web.paths[row], names[given], *fields))
+            text = _explain(given, label, names[likeliest], reason)
+            fields = (
+                verdict_of(given, label),
+                names[label],
+                round(score, 4),
+                text,
+                names[likeliest],
+            )
+        about = copies.groups.get(row), copies.leaks.get(row, ""), copies.held_out.get(row, "")
+        verdicts.append(
+            Verdict(catalogue.paths[row], names[given], *fields, *about, catalogue.contents[row])
+        )
     return verdicts
 
 
-def amend(
-    verdicts: list[Verdict], class_names: Sequence[str], corrected: dict[int, int], copies: Copies
-) -> list[Verdict]:
-    """Puts the user's verdicts in place of the method's, and fills the columns about copies."""
-    amended = list(verdicts)
-    for row, label in corrected.items():
-        if amended[row].verdict != "unreadable":
-            name = "" if label == OUTLIER else class_names[label]
-            is_right = name == amended[row].given_label
-            verdict = "keep" if is_right else "relabel" if name else "outlier"
-            amended[row] = amended[row]._replace(
-                verdict=verdict, label=name, score=float(is_right), reason=CORRECTED
-            )
-    for row, group in copies.groups.items():
-        if row < len(amended):
-            amended[row] = amended[row]._replace(
-                duplicate_group=group,
-                leak=copies.leaks.get(row, ""),
-                held_out=copies.held_out.get(row, ""),
-            )
-    return amended
+def verdict_of(given: int, label: int) -> str:
+    return "outlier" if label == OUTLIER else "keep" if label == given else "relabel"
 
 
 def count_verdicts(verdicts: list[Verdict]) -> dict[str, int]:
@@ -87,27 +89,15 @@ def emptied_classes(verdicts: list[Verdict]) -> list[str]:
     return sorted({row.given_label for row in verdicts} - kept)
 
 
-def write_labels(stream: TextIO, verdicts: list[Verdict]) -> None:
+def write_labels(stream: TextIO, verdicts: Sequence[Verdict]) -> None:
     write_csv(stream, Verdict._fields, sorted(verdicts, key=lambda row: (row.score, row.path)))
 
 
-def doubted_shots(shots: ImageSet, judgement: Judgement) -> list[dict[str, object]]:
-    """The trusted photos that the method takes for something else. They are the last rows."""
-    first = len(judgement.labels) - len(shots)
-    return [
-        {
-            "path": shots.paths[row - first],
-            "given_label": shots.class_names[shots.labels[row - first]],
-            "likeliest": shots.class_names[judgement.likeliest[row]],
-            "score": round(float(judgement.scores[row]), 4),
-        }
-        for row in (first + np.flatnonzero(judgement.labels[first:] != shots.labels)).tolist()
-    ]
-
-
-def _why_unreadable(images: ImageSet, row: int) -> str:
-    try:
-        decode_image(images.read(row), min_side=1)
-    except UnreadableImage as reason:
-        return str(reason)
-    return "could not be read during the run"
+def _explain(given: int, label: int, likeliest: str, reason: int) -> str:
+    if label == given:
+        return NOT_JUDGED if reason == Reason.NOT_JUDGED else ""
+    if label != OUTLIER:
+        return f"looks like {likeliest}"
+    if reason == Reason.UNSURE:
+        return f"may be {likeliest}"
+    return OFF_TOPIC if reason == Reason.OFF_TOPIC else "fits no class well"

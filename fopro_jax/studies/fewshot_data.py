@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from fopro_jax.data.image_set import class_key
 from fopro_jax.encoders.names import NAME_ENCODER, are_meaningful, centre_names, embed_names
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.feature_files import FeatureSet, load_features
-from fopro_jax.formats.name_maps import rename
+from fopro_jax.formats.name_maps import class_key, rename
 
 logger = logging.getLogger(__name__)
 

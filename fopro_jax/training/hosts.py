@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from fopro_jax.cache import cache_dir
+from fopro_jax.cache import scratch_dir
 from fopro_jax.errors import FoproError
 
 _BYTES_PER_EXCHANGE = 2**26
@@ -127,7 +127,7 @@ def all_rows(own: np.ndarray, count: int) -> np.ndarray:
         return own
     most, row_bytes = -(-count // hosts), int(np.prod(shape)) * own.itemsize
     size = min(most, max(1, _BYTES_PER_EXCHANGE // (hosts * row_bytes)))
-    with tempfile.TemporaryFile(dir=cache_dir()) as file:
+    with tempfile.TemporaryFile(dir=scratch_dir()) as file:
         for start in range(0, most, size):
             chunk, mine = np.zeros((size, *shape), own.dtype), own[start : start + size]
             chunk[: len(mine)] = mine

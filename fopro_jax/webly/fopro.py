@@ -12,7 +12,7 @@ import optax
 from jax import Array
 from jax.lax import stop_gradient
 
-from fopro_jax.data.roster import draw_per_class
+from fopro_jax.data.roster import Judgement, draw_per_class
 from fopro_jax.encoders.base import Variables
 from fopro_jax.vectors import unit
 from fopro_jax.webly import correction, heads, losses, memory
@@ -25,7 +25,7 @@ from fopro_jax.webly.fopro_step import (
     FoProStep,
     Memory,
 )
-from fopro_jax.webly.method import Judgement, Stage, Survey
+from fopro_jax.webly.method import Stage, Survey
 from fopro_jax.webly.state import Batch, Metrics, Params, TrainState
 
 _NETWORK = ("encoder", "classifier", "projector", "reconstructor", "auxiliary")
@@ -103,11 +103,12 @@ class FoPro(FoProStep):
     def anchor_prototypes(self, state: TrainState, survey: Survey) -> TrainState:
         """Eq 4. A class with no shots takes a few of its web images."""
         roster = self.roster
-        has_shots = np.isin(roster.labels, roster.labels[roster.trusted])
+        shots = roster.trusted & roster.included
+        has_shots = np.isin(roster.labels, roster.labels[shots])
         candidates = np.flatnonzero(roster.included & ~has_shots)
         most = self.config.fopro.web_anchors
         drawn = candidates[draw_per_class(roster.labels[candidates], most, self.config.seed)]
-        rows = np.append(np.flatnonzero(roster.trusted), drawn)
+        rows = np.append(np.flatnonzero(shots), drawn)
 
         def keys(state: TrainState, batch: Batch) -> Array:
             encoder, view = state.memory.momentum_encoder, self.backbone.plain_view(batch)

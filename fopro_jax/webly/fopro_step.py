@@ -1,6 +1,4 @@
-"""FoPro's memory and its step. The paper's recipe and the default one both run them."""
-
-from typing import Any
+"""FoPro's memory and its step."""
 
 import jax
 import jax.numpy as jnp
@@ -24,11 +22,11 @@ class Memory(struct.PyTreeNode):
     momentum_encoder: Variables
     queue: memory.Queue
     prototypes: memory.Prototypes
-    evidence: Any = None  # What the default recipe has found out about each image.
+    evidence: None = None  # Always None. Stored checkpoints have this place in their tree.
 
 
 class FoProStep(Method):
-    """A recipe adds its heads, its stages, `embed` and `losses`."""
+    """A subclass adds its heads, its stages, `embed` and `losses`."""
 
     shots_have_quota = True
 

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fopro_jax.vectors import unit
 from fopro_jax.webly.state import Params
 
 _KAIMING = nn.initializers.he_uniform()
@@ -86,19 +85,3 @@ def _pair_scores_backward(inputs: tuple[Array, ...], upstream: Array) -> tuple[A
 pair_scores_by_row.defvjp(
     lambda *inputs: (pair_scores_by_row(*inputs), inputs), _pair_scores_backward
 )
-
-
-def whiten(params: Params, features: Array) -> Array:
-    """The default recipe's projector: an affine map between unit vectors. [B, D] -> [B, E]."""
-    return whiten_unit(params, unit(features))
-
-
-def whiten_unit(params: Params, directions: Array) -> Array:
-    return unit((directions - params["mean"]) @ params["matrix"])
-
-
-def classify(readout: Params, features: Array) -> Array:
-    """A finished model's logits: linear, after whitening if it has any. [B, D] -> [B, C]."""
-    if "whitening" in readout:
-        features = whiten(readout["whitening"], features)
-    return linear(readout, features)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
-from fopro_jax.data.roster import Roster
+from fopro_jax.data.roster import Judgement, Roster
 from fopro_jax.encoders.base import Variables
 from fopro_jax.webly import heads
 from fopro_jax.webly.backbone import Backbone
@@ -61,24 +61,6 @@ class Stage:
     weak_view: bool = True
     strong_view: bool = False
     prepare: Callable[[TrainState, Survey], TrainState] | None = None
-
-
-class Judgement(NamedTuple):
-    """A method's view of each row of the roster.
-
-    Attributes:
-        labels: The label to use, or `correction.OUTLIER`.
-        scores: The probability that the given label is right.
-        likeliest: The class that fits best, whatever the verdict.
-        off_topic: The image belongs to a cluster of its folder that is not the class.
-        readable: Where this is false, the other fields mean nothing.
-    """
-
-    labels: np.ndarray
-    scores: np.ndarray
-    likeliest: np.ndarray
-    off_topic: np.ndarray
-    readable: np.ndarray
 
 
 class Method:
@@ -135,14 +117,14 @@ class Method:
         return self.backbone.infer(state.params["encoder"], state.batch_stats["encoder"], view)
 
     def readout(self, state: TrainState) -> Params:
-        """What `heads.classify` needs to turn features into logits."""
+        """What `heads.linear` needs to turn features into logits."""
         return state.params["classifier"]
 
     def judge(self, state: TrainState, survey: Survey) -> Judgement:
         """A method that corrects no label keeps them all, and scores them by its classifier."""
 
         def measure(state: TrainState, batch: Batch) -> tuple[Array, Array]:
-            logits = heads.classify(self.readout(state), self.features(state, batch))
+            logits = heads.linear(self.readout(state), self.features(state, batch))
             return at_label(jax.nn.softmax(logits), batch.labels), jnp.argmax(logits, axis=-1)
 
         (scores, likeliest), readable = survey(measure, state)

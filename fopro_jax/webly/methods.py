@@ -1,4 +1,4 @@
-"""The training methods by the name that `--config.method` takes."""
+"""The training methods by the name that `--config.method` takes; but for `fopro`, in recipe/."""
 
 from fopro_jax.webly.baselines.cleannet import CleanNet
 from fopro_jax.webly.baselines.coteaching import CoTeaching
@@ -9,13 +9,11 @@ from fopro_jax.webly.baselines.mopro import MoPro
 from fopro_jax.webly.baselines.peer_learning import PeerLearning
 from fopro_jax.webly.baselines.scc import SCC
 from fopro_jax.webly.baselines.vanilla import Vanilla
-from fopro_jax.webly.calibrated import CalibratedFoPro
 from fopro_jax.webly.fopro import FoPro
 from fopro_jax.webly.meta_baseline import MetaBaseline
 from fopro_jax.webly.method import Method
 
 METHODS: dict[str, type[Method]] = {
-    "fopro": CalibratedFoPro,
     "fopro_paper": FoPro,
     "vanilla": Vanilla,
     "mopro": MoPro,

@@ -62,7 +62,7 @@ def test_a_run_learns_on_every_device(unbroken):
 
 
 def test_a_float32_run_rounds_no_product(root, unbroken):
-    programs = {path.name: path.read_text() for path in (root / "programs").glob("*step*")}
+    programs = {path.name: path.read_text() for path in (root / "programs").glob("*")}
     assert sum("dot_general" in text for text in programs.values()) >= 4
     assert [name for name, text in programs.items() if inexact_products(text)] == []
 

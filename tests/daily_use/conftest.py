@@ -18,7 +18,6 @@ SETTINGS = {
     "image_size": 16,
     "batch_size": 16,
     "min_epoch_steps": 2,
-    "calibrated.relation_steps": 40,
 }
 ODD_NAME = os.fsdecode(b'=1+1/<!--<script>"caf\xe9", 1.jpg')
 

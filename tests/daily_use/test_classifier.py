@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import io
+import json
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 
 import fopro_jax as fopro
 from fopro_jax.cli.main import main
-from fopro_jax.model import classifier as module
+from fopro_jax.model.linear_head import LinearHead
 
 YELLOW = (230, 220, 40)
 
@@ -29,7 +30,17 @@ def test_every_form_of_an_image_gets_the_same_answer(classifier, task, tmp_path)
     image, file = task.photo("=1+1", seed=1), tmp_path / "photo.png"
     image.save(file)
     array = np.asarray(image)
-    forms = (file, str(file), tmp_path, image, array, array[None], array / 255, [image])
+    forms = (
+        file,
+        str(file),
+        tmp_path,
+        image,
+        array,
+        array[None],
+        array.transpose(2, 0, 1),
+        array / 255,
+        [image],
+    )
     answers = [answer for form in forms for answer in classifier.predict(form, top=2)]
     assert [answer.label for answer in answers] == ["=1+1"] * len(forms)
     np.testing.assert_allclose([one.top[1][1] for one in answers], answers[0].top[1][1], rtol=1e-3)
@@ -79,7 +90,7 @@ def test_add_class_learns_from_one_photo_and_keeps_the_old(classifier, run, task
 
 def test_a_model_without_images_takes_a_class_but_knows_no_unknown(classifier, task):
     kernel = np.random.default_rng(0).normal(size=(128, 3)).astype(np.float32)
-    model = dataclasses.replace(classifier.model, atlas=None, readout={"kernel": kernel})
+    model = dataclasses.replace(classifier.model, head=LinearHead({"kernel": kernel}))
     yellow = task.photo(YELLOW, 7)
     (before,) = fopro.Classifier(model).predict(yellow)
     (after,) = fopro.Classifier(model).add_class("a", yellow, use_name=False).predict(yellow, top=4)
@@ -88,18 +99,77 @@ def test_a_model_without_images_takes_a_class_but_knows_no_unknown(classifier, t
     assert {name for name, _ in after.top} == {*classifier.class_names, "a"}
 
 
-def test_add_class_goes_on_without_the_sentence_encoder(classifier, task, monkeypatch):
-    def offline(names):
-        raise fopro.FoproError("No network.")
-
-    monkeypatch.setattr(module, "embed_names", offline)
-    assert classifier.add_class("yellow", task.photo(YELLOW, 1)).class_names[-1] == "yellow"
-
-
 @pytest.mark.parametrize(
-    ("name", "file", "message"),
-    [("UNKNOWN", "1.jpg", "already has"), (" ", "1.jpg", "a name"), ("a", "page.jpg", "readable")],
+    ("edit", "message"),
+    [
+        (lambda model, web: model.add_class("UNKNOWN"), "already has"),
+        (lambda model, web: model.add_class(" ", web / "unknown/1.jpg"), "a name"),
+        (lambda model, web: model.add_class("a", web / "unknown/page.jpg"), "readable"),
+        (lambda model, web: model.add_class("yellow"), "needs a photo"),
+        (lambda model, web: model.remove_class("cat"), "no class 'cat'"),
+        (lambda model, web: model.with_strictness(5), "between 0 and 1"),
+    ],
 )
-def test_add_class_refuses(classifier, task, name, file, message):
+def test_an_edit_that_cannot_work_says_why(classifier, task, edit, message):
     with pytest.raises(fopro.FoproError, match=message):
-        classifier.add_class(name, task.web / "unknown" / file, use_name=False)
+        edit(classifier, task.web)
+
+
+def test_a_known_class_gains_photos(classifier, task):
+    purple = [task.photo((150, 40, 190), seed) for seed in range(12)]
+    taught = classifier.add_class("=1+1", purple[:8])
+    assert taught.class_names == classifier.class_names
+    chances = [
+        np.mean([dict(one.top)["=1+1"] for one in model.predict(purple[8:], top=3)])
+        for model in (classifier, taught)
+    ]
+    assert chances[1] > max(chances[0], 0.5)
+
+
+def test_classes_are_removed_and_merged(classifier, run, task, tmp_path):
+    red, green, blue = photos = [task.photo(name, 3) for name in classifier.class_names]
+    assert main(["edit", str(run), "--remove", "=1+1", f"--output={tmp_path / 'less'}"]) == 0
+    less = fopro.load(tmp_path / "less")
+    assert [one.label for one in less.predict(photos)] == ["<b>x", None, "unknown"]
+    assert less.add_class("=1+1", task.photo("=1+1", 4)).predict(green)[0].label == "=1+1"
+
+    words = ["--merge", "<b>x", "unknown", "--into", "either", f"--output={tmp_path / 'merged'}"]
+    assert main(["edit", str(run), *words]) == 0
+    merged = fopro.load(tmp_path / "merged")
+    assert [one.label for one in merged.predict(photos)] == ["either", "=1+1", "either"]
+    purple = task.photo((125, 60, 125), 0)
+    apart, together = (dict(one.predict(purple, top=3)[0].top) for one in (classifier, merged))
+    assert together["either"] == pytest.approx(apart["<b>x"] + apart["unknown"], abs=1e-4)
+    assert merged.add_class("either", [red, blue]).class_names == ("either", "=1+1")
+
+
+def test_a_stricter_model_calls_more_photos_unknown(classifier, task):
+    photos = [task.photo((200, 50 + 8 * step, 50), step) for step in range(20)]
+    counts = [
+        sum(one.is_unknown for one in classifier.with_strictness(share).predict(photos))
+        for share in (1e-6, 0.03, 0.9)
+    ]
+    assert counts[0] < counts[1] < counts[2]
+
+
+def test_an_accuracy_leaves_out_what_trained(classifier, run, task, tmp_path):
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert (metrics["test_images"], metrics["test_left_out"]) == (23, 1)
+    with pytest.raises(fopro.FoproError, match="learnt from all 12 images"):
+        classifier.evaluate(task.root / "real")
+
+    (tmp_path / "yellow").mkdir()
+    for seed in (1, 2):
+        task.photo(YELLOW, seed).save(tmp_path / f"yellow/{seed}.png")
+    task.photo(YELLOW, 1).resize((120, 100)).save(tmp_path / "yellow/larger.jpg", quality=95)
+    classifier.add_class("yellow", tmp_path / "yellow/1.png").save(tmp_path / ".larger")
+    result = fopro.load(tmp_path / ".larger").evaluate(tmp_path)
+    assert (result["images"], result["left_out"]) == (1, 2)
+
+
+def test_predicting_needs_no_cache_and_fills_none(run, task, tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").touch()  # No folder can be made inside it, even by root.
+    for cache in ("file", "empty"):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
+        assert predict(capsys, run, task.root / "test/=1+1/1.jpg")[0]["label"] == "'=1+1"
+    assert not list(tmp_path.rglob("*.sqlite"))

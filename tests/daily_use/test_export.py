@@ -16,6 +16,7 @@ from fopro_jax.data import views
 from fopro_jax.data.sources import open_images
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.model import export
+from fopro_jax.model.linear_head import LinearHead
 
 WITHOUT_THE_PACKAGE = """
 import sys
@@ -29,6 +30,7 @@ print(json.dumps([names, out["probabilities"].tolist(), out["unknown"].tolist()]
 
 def test_the_exported_model_predicts_the_same_without_the_package(classifier, task, tmp_path):
     larger = classifier.add_class("gelb é", task.photo((230, 220, 40), 1), use_name=False)
+    larger = larger.merge_classes(["gelb é"], "gelb è")
     colours = (*classifier.class_names, (230, 220, 40), (250, 20, 250))
     images = np.stack([task.photo(colour, 5) for colour in colours])
     np.save(tmp_path / "images.npy", images)
@@ -51,14 +53,21 @@ def test_other_encoders_take_a_batch_of_any_size(name, size):
     images = jax.ShapeDtypeStruct((batch, size, size, 3), np.float32)
     features, _ = jax.eval_shape(encoder.init_with_output, jax.random.key(0), images)
     readout = {"kernel": jax.ShapeDtypeStruct((features.shape[1], 3), np.float32)}
-    assert jax.eval_shape(export.answer, readout, None, features).logits.shape == (batch, 3)
+
+    def answer(readout, features):
+        return LinearHead(readout).answer(features, np.ones(3, bool))[0]
+
+    assert jax.eval_shape(answer, readout, features).shape == (batch, 3)
 
 
 @pytest.mark.parametrize("view", views.FIXED_VIEWS)
-def test_the_exported_views_are_pillows(view):
+@pytest.mark.parametrize(("resampling", "crops_wide"), [("bicubic", True), ("bilinear", False)])
+def test_the_exported_views_are_pillows(view, resampling, crops_wide):
     pixels = np.random.default_rng(0).integers(256, size=(45, 70, 3), dtype=np.uint8)
-    theirs = views.fixed_view(Image.fromarray(pixels), view, 32, 0.875)
-    ours = jax.jit(lambda images: export.fixed_view(images, 32, 0.875, view))(pixels[None])[0]
+    theirs = views.fixed_view(Image.fromarray(pixels), view, 32, 0.875, resampling, crops_wide)
+    ours = jax.jit(
+        lambda images: export.fixed_view(images, view, 32, 0.875, resampling, crops_wide)
+    )(pixels[None])[0]
     gaps = np.abs(np.asarray(ours, int) - theirs)
     assert gaps.max() <= 1
     assert gaps.mean() < 0.01

@@ -29,7 +29,7 @@ def small(name, task, run):
 @pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
 def test_runs_and_draws(file, task, own_run, tmp_path, download, monkeypatch):
     for name in ("model.safetensors", "tokenizer.json"):
-        download("sentence-transformers/all-MiniLM-L6-v2", name)
+        download("google/siglip2-base-patch16-224", name)
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(file, as_version=4)
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))

@@ -6,9 +6,9 @@ import json
 import pytest
 from playwright.sync_api import sync_playwright
 
-from fopro_jax.data.sources import open_source
 from fopro_jax.features import embedder
 from fopro_jax.review.corrections import read_corrections
+from fopro_jax.review.findings import Findings
 
 
 @pytest.fixture
@@ -75,8 +75,10 @@ def test_overrides_are_downloaded_and_obeyed(page, task, own_run, labels, tmp_pa
     page.goto((own_run / "report.html").as_uri())
     assert page.locator("#tally").inner_text() == "0 new corrections, 4 obeyed in this run"
     card(page, "<b>x/2.jpg").get_by_role("button", name="Drop", pressed=True).click()
-    undone = read_corrections(download(page, tmp_path / "undo.csv"), open_source(task.web))
-    assert undone == expected | {"<b>x/2.jpg": ("", "")}
+    undone = read_corrections(
+        download(page, tmp_path / "undo.csv"), Findings.load(own_run).catalogue()
+    )
+    assert {key.path: entry for key, entry in undone.items()} == expected | {"<b>x/2.jpg": ("", "")}
 
 
 def test_the_page_shows_the_run_and_names_stay_text(page, run):
@@ -88,8 +90,7 @@ def test_the_page_shows_the_run_and_names_stay_text(page, run):
     assert sorted(page.locator("#map text").all_text_contents()) == ["<b>x", "=1+1", "unknown"]
     assert page.locator("b").count() == 0
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert "NaN" not in page.locator("#map").inner_html() + page.locator("#charts").inner_html()
-    assert page.locator("#charts svg").count() > 0
+    assert "NaN" not in page.locator("#map").inner_html()
     text = page.locator("main").inner_text()
     assert "Copies test image unknown/0.jpg" in text
     assert "The trusted photo =1+1/3.jpg copies the test image =1+1/0.jpg" in text

@@ -1,14 +1,17 @@
 """Corrections and copies, from the command to labels.csv."""
 
 import json
+import shutil
 
-import numpy as np
 import pytest
 
-from fopro_jax.formats.tables import write_csv
+import fopro_jax as fopro
+from fopro_jax.cli.main import main
+from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs import train as job
 from fopro_jax.jobs.inputs import open_sets
-from fopro_jax.jobs.screening import gather_corrections, hold_out_copies
+from fopro_jax.review.findings import Findings
+from fopro_jax.review.report import render_report
 
 
 @pytest.fixture
@@ -34,43 +37,6 @@ def test_copies_are_columns_of_their_own(run, labels):
     }
 
 
-def test_the_roster_obeys_corrections_but_never_trains_on_a_leak(sets, tmp_path):
-    file = tmp_path / "mine.csv"
-    file.write_text(
-        "path,verdict,label\n<b>x/2.jpg,outlier,\n<b>x/3.jpg,relabel,unknown\n"
-        "<b>x/unavailable.png,keep,\nunknown/leak.webp,keep,\n"
-    )
-    roster, _ = hold_out_copies(sets, gather_corrections(tmp_path, file, sets).roster)
-    paths = np.array(sets.web.paths)
-    assert set(paths[~roster.included[: len(paths)]]) == {
-        *("<b>x/2.jpg", "=1+1/unavailable.png", "unknown/unavailable.png", "unknown/leak.webp")
-    }
-    moved = sets.web.paths.index("<b>x/3.jpg")
-    assert (roster.labels[moved], roster.verified[moved]) == (2, True)
-
-
-def test_corrections_add_up_and_only_a_change_retrains(task, own_run, tmp_path, monkeypatch):
-    trained = []
-
-    def pretend(config, sets, corrected, run, is_writer):
-        trained.append(sorted(sets.web.paths[row] for row in corrected.labels))
-        (run / "model").mkdir()
-        (run / "metrics.json").write_text('{"verdicts": {}, "doubted_shots": []}')
-
-    def correct(row):
-        (tmp_path / "mine.csv").write_text(f"path,verdict\n{row}\n")
-        return task.train(own_run, "--corrections", tmp_path / "mine.csv")
-
-    monkeypatch.setattr(job, "_train", pretend)
-    assert correct("<b>x/2.jpg,outlier") == correct("<b>x/2.jpg,outlier") == 0
-    assert task.train(own_run) == 0
-    assert trained == [["<b>x/2.jpg"]]
-    assert correct("<b>x/3.jpg,keep") == task.train(own_run, "--overwrite") == 0
-    assert trained[1:] == [["<b>x/2.jpg", "<b>x/3.jpg"]] * 2
-    assert correct("<b>x/2.jpg,") == 0
-    assert trained[3:] == [["<b>x/3.jpg"]]
-
-
 @pytest.mark.parametrize(
     ("rows", "more", "message"),
     [
@@ -89,3 +55,164 @@ def test_a_mistake_leaves_the_run_alone(task, own_run, sets, tmp_path, capsys, r
     assert message in capsys.readouterr().err
     assert (own_run / "model").exists()
     assert not (own_run / "corrections.csv").exists()
+
+
+def corrected(rows):
+    return {path: row["label"] for path, row in rows.items() if row["reason"] == "your correction"}
+
+
+@pytest.fixture
+def scrape(task, tmp_path):
+    """Folders that a test may change, and the command that trains on them."""
+    for split in ("web", "real"):
+        shutil.copytree(task.root / split, tmp_path / split)
+
+    def train(*more, corrections=None):
+        if corrections:
+            (tmp_path / "mine.csv").write_text(corrections)
+            more = (*more, f"--corrections={tmp_path / 'mine.csv'}")
+        return task.train(
+            tmp_path / "run", *(f"--{s}={tmp_path / s}" for s in ("web", "real")), *more
+        )
+
+    return train
+
+
+def test_corrections_add_up_and_only_a_change_retrains(scrape, labels, tmp_path, monkeypatch):
+    run = tmp_path / "run"
+    first = "path,verdict\n<b>x/2.jpg,outlier\n<b>x/unavailable.png,keep\nunknown/leak.webp,keep"
+    assert scrape(corrections=first) == 0
+    held_out = {path for path, row in labels(run).items() if row["held_out"]}
+    assert "unknown/leak.webp" in held_out and "<b>x/unavailable.png" not in held_out
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "carry_out", lambda *_: pytest.fail("It trained again."))
+        assert scrape(corrections=first) == scrape() == 0
+    assert scrape(corrections="File,Class\n<b>x/3.jpg,unknown\n") == 0
+    assert scrape(corrections="path,verdict\n<b>x/unavailable.png,\nunknown/leak.webp,\n") == 0
+    assert corrected(labels(run)) == {"<b>x/2.jpg": "", "<b>x/3.jpg": "unknown"}
+    kept = (run / "corrections.csv").read_bytes()
+    for text in (
+        "path,klass\n<b>x/3.jpg,=1+1",
+        "path,verdict,answer\n<b>x/3.jpg,,keep",
+        "path,label,class\n<b>x/3.jpg,=1+1,unknown",
+    ):
+        assert scrape(corrections=text) == 2
+    assert (run / "corrections.csv").read_bytes() == kept
+
+
+def test_verdicts_follow_a_picture_and_never_its_name(scrape, task, labels, tmp_path, capsys):
+    run, folder = tmp_path / "run", tmp_path / "web/<b>x"
+    mine = "path,verdict,label\n<b>x/2.jpg,outlier,\n<b>x/3.jpg,relabel,unknown\n"
+    assert scrape(corrections=mine) == 0
+    (folder / "3.jpg").rename(folder / "renamed.jpg")
+    for number in (2, 3):
+        task.photo("<b>x", 100 + number).save(folder / f"{number}.jpg")
+    assert fopro.export_cleaned(run, tmp_path / "clean") > 60
+    assert (tmp_path / "clean/unknown/renamed.jpg").exists()
+    assert not (tmp_path / "clean/<b>x/2.jpg").exists()
+    task.photo("unknown", 104).save(folder / "4.jpg")
+    with pytest.raises(fopro.FoproError, match=r"lacks the pictures .*'<b>x/4\.jpg'"):
+        fopro.export_cleaned(run, tmp_path / "stale")
+
+    for _ in range(2):  # The same command, old file of corrections and all.
+        assert scrape(corrections=mine) == 0
+        assert corrected(labels(run)) == {"<b>x/renamed.jpg": "unknown"}
+    assert "Other pictures now stand at '<b>x/2.jpg'" in capsys.readouterr().err
+    assert scrape(corrections="path,verdict\n<b>x/renamed.jpg,") == scrape() == 0
+    assert not corrected(labels(run))
+
+
+def test_a_growing_scrape_updates_its_run_and_lists_what_changed(
+    scrape, task, labels, tmp_path, capsys
+):
+    assert scrape() == 0
+    before = labels(tmp_path / "run")
+    task.photo("<b>x", 100).save(tmp_path / "web/<b>x/new.jpg")
+    assert scrape(corrections="path,verdict\n=1+1/5.jpg,drop") == 0
+    after = labels(tmp_path / "run")
+    expected = {
+        (path, row["verdict"], after[path]["verdict"])
+        for path, row in before.items()
+        if (row["verdict"], row["label"]) != (after[path]["verdict"], after[path]["label"])
+    }
+    assert f"1 new files, and {len(expected)} changed verdicts" in capsys.readouterr().out
+    table = read_table(tmp_path / "run/changes.csv", ("path", "old_verdict", "verdict"))
+    assert {tuple(cells.values()) for _, cells in table} == expected
+    assert ("=1+1/5.jpg", "keep", "outlier") in expected
+    assert scrape(f"--web={task.web}") == 2  # Another folder is another run.
+
+
+def test_a_trusted_photo_is_doubted_until_a_correction_settles_it(scrape, task, tmp_path):
+    def doubted():
+        metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+        return [(shot["path"], shot["likeliest"]) for shot in metrics["doubted_shots"]]
+
+    task.photo("unknown", 100).save(tmp_path / "real/<b>x/0.jpg")
+    assert scrape() == 0 and doubted() == [("<b>x/0.jpg", "unknown")]
+    assert scrape(corrections="path,verdict,source\n<b>x/0.jpg,keep,real") == 0 and not doubted()
+
+
+def test_trusted_photos_that_disagree_wholesale_are_refused(scrape, tmp_path, capsys):
+    real = tmp_path / "real"
+    for old, new in (("<b>x", "spare"), ("=1+1", "<b>x"), ("spare", "=1+1")):
+        (real / old).rename(real / new)
+    assert scrape() == 2
+    assert "'<b>x as =1+1', '=1+1 as <b>x'" in capsys.readouterr().err
+
+
+def test_a_class_may_have_photos_alone_but_a_misspelt_one_is_refused(
+    scrape, task, tmp_path, capsys
+):
+    (tmp_path / "real/yellow").mkdir()
+    task.photo((230, 220, 40), 0).save(tmp_path / "real/yellow/0.png")
+    assert scrape() == 0
+    assert fopro.load(tmp_path / "run").predict(task.photo((230, 220, 40), 1))[0].label == "yellow"
+    (tmp_path / "real/unknown").rename(tmp_path / "real/unknwon")
+    assert scrape("--overwrite") == 2 and "spell it alike" in capsys.readouterr().err
+
+
+def test_unlabelled_photos_are_listed_and_their_labels_make_them_trusted(scrape, task, tmp_path):
+    (tmp_path / "pool/trip").mkdir(parents=True)
+    for seed, colour in enumerate([*["<b>x", "=1+1", "unknown"] * 3, (230, 220, 40)]):
+        task.photo(colour, 200 + seed).save(tmp_path / f"pool/trip/{seed}.jpg")
+    assert scrape(f"--unlabelled={tmp_path / 'pool'}") == 0
+    header, *lines = (tmp_path / "run/to_label.csv").read_text().splitlines()
+    assert len(lines) == 10 and lines[-1].startswith("trip/9.jpg")  # The stranger comes last.
+    filled = [line.replace("trip/0.jpg,,", "trip/0.jpg,<b>x,") for line in lines]
+    assert (
+        scrape(f"--unlabelled={tmp_path / 'pool'}", corrections="\n".join([header, *filled])) == 0
+    )
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["estimated_from"] == 13
+    assert "trip/0.jpg" not in (tmp_path / "run/to_label.csv").read_text()
+
+
+def test_clean_judges_one_class_and_a_tiny_folder_claims_nothing(task, labels, tmp_path, capsys):
+    settings = [f"--config.{key}={value}" for key, value in task.settings.items()]
+    assert (
+        main(["clean", str(task.web / "unknown"), f"--workdir={tmp_path / 'one'}", *settings]) == 0
+    )
+    rows = labels(tmp_path / "one")
+    assert (rows["0.jpg"]["verdict"], rows["1.jpg"]["verdict"]) == ("outlier", "keep")
+    assert main(["predict", str(tmp_path / "one"), str(task.web)]) == 2
+    assert "was only cleaned" in capsys.readouterr().err
+
+    web = shutil.copytree(task.web, tmp_path / "web")
+    (web / "tiny").mkdir()
+    task.photo((230, 220, 40), 0).save(web / "tiny/0.png")
+    config = fopro.load_config("default", task.settings)
+    assert fopro.clean(web, workdir=tmp_path / "run", config=config)["not_judged"] == 1
+    tiny = labels(tmp_path / "run")["tiny/0.png"]
+    assert (
+        tiny["verdict"] == "keep" and float(tiny["score"]) < 0.9 and "not judged" in tiny["reason"]
+    )
+    assert "classes" in fopro.train(web, workdir=tmp_path / "run", config=config)
+    assert len(fopro.load(tmp_path / "run").class_names) == 4
+
+
+def test_the_report_can_be_built_from_the_run_folder(run):
+    def data(page):
+        found = json.loads(page.split('application/json">')[1].split("</script>")[0])
+        return found | {"files": {row: file["path"] for row, file in found["files"].items()}}
+
+    rebuilt = render_report(Findings.load(run), lambda rows: [b""] * len(rows))
+    assert data(rebuilt) == data((run / "report.html").read_text())

@@ -21,7 +21,7 @@ _COMMON = {
     "fopro.queue_length": 24,
 }
 RECIPES = {
-    "default": _COMMON | {"calibrated.relation_steps": 40},
+    "default": _COMMON,
     # Three blocks are frozen and cached, and the last has batch statistics to restore.
     "paper": _COMMON
     | {"method": "fopro_paper", "encoder.trained_share": 0.25, "epochs": "2,2,2,3"},
@@ -60,8 +60,8 @@ def colours(tmp_path_factory):
         from jax import tree
 
         def outcome(run):
-            last = run / "checkpoints" / str(saved_steps(run / "checkpoints")[-1])
-            arrays = [load_tree(path)[0] for path in (last, run / "model")]
+            last = [run / "checkpoints" / str(k) for k in saved_steps(run / "checkpoints")[-1:]]
+            arrays = [load_tree(path)[0] for path in (*last, run / "model")]
             return [np.asarray(leaf).tobytes() for leaf in tree.leaves(arrays)]
 
         assert outcome(run) == outcome(unbroken(recipe))

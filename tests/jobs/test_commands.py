@@ -16,7 +16,7 @@ from fopro_jax.cli.main import main
 from fopro_jax.config import load_config
 from fopro_jax.encoders.registry import load_variables
 from fopro_jax.features import embedder
-from fopro_jax.model.model import Model
+from fopro_jax.model.storage import load_model
 from fopro_jax.training import devices
 from fopro_jax.training.checkpoints import saved_steps
 
@@ -47,9 +47,12 @@ def test_a_run_writes_its_verdicts_metrics_and_logs(colours):
     }
     metrics = colours.metrics(run)
     assert (metrics["test_accuracy"], metrics["devices"], metrics["resumed_from_step"]) == (1, 4, 0)
+    assert metrics["estimated_accuracy"] == 1 > metrics["estimated_accuracy_interval"][0] > 0.7
+    assert not (run / "checkpoints").exists()
+    run = colours.unbroken("paper")
     events = EventAccumulator(str(run / "logs"))
     events.Reload()
-    assert events.Tensors("loss")[-1].step == metrics["steps"]
+    assert events.Tensors("loss")[-1].step == colours.metrics(run)["steps"]
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
@@ -79,7 +82,7 @@ def test_classes_match_by_name_whatever_is_missing_or_differently_spelt(colours,
 
 def test_only_the_trained_blocks_change(colours):
     start = load_variables("convnet", "random", image_size=16)["params"]
-    trained = Model.load(colours.unbroken("paper")).encoder["params"]
+    trained = load_model(colours.unbroken("paper")).encoders[0].variables["params"]
     same = [
         np.array_equal(start[b]["conv"]["kernel"], trained[b]["conv"]["kernel"])
         for b in sorted(start)
@@ -99,7 +102,7 @@ def test_the_default_recipe_can_train_the_encoder_under_pmap_in_bfloat16(colours
     metrics = colours.metrics(tmp_path)
     assert metrics["test_accuracy"] == 1 and metrics["verdicts"]["unreadable"] == 3
     assert {"prototype", "instance"} <= metrics["history"][-1].keys()
-    assert {leaf.dtype for leaf in jax.tree.leaves(Model.load(tmp_path).encoder)} == {
+    assert {leaf.dtype for leaf in jax.tree.leaves(load_model(tmp_path).encoders[0].variables)} == {
         np.dtype("float32")
     }
 
@@ -122,7 +125,7 @@ def test_a_finished_run_is_never_replaced_unasked(colours, tmp_path, capsys):
     run = shutil.copytree(colours.unbroken(), tmp_path / "run")
     before = (run / "metrics.json").read_bytes()
     capsys.readouterr()
-    assert main(colours.command(run, "--config.parallel=pmap")) == 0
+    assert main(colours.command(run, "--config.parallel=pmap", "--config.batch_size=9")) == 0
     assert "Test accuracy: 100.0%" in capsys.readouterr().out
     assert "seed was 0, not 1" in refusal(colours.command(run, "--config.seed=1"), capsys)
     assert "the real images differ" in refusal(colours.command(run, "--shots=1"), capsys)
@@ -157,6 +160,8 @@ def test_a_folder_of_the_users_own_is_left_alone_even_with_overwrite(
         ("--config.encoder.name=dinov2_small", "multiple of 14"),
         ("--config=fewshot", "config"),
         ("--shots=-1", "0 or more"),
+        ("--not=soup", "needs an encoder that reads words"),
+        ("--config.partner.name=clip", "no encoder 'clip'"),
     ],
 )
 def test_a_mistake_gets_one_line_and_no_run_folder(colours, tmp_path, capsys, more, message):
@@ -193,9 +198,9 @@ def test_running_out_of_memory_says_what_to_lower_and_that_needs_no_overwrite(
         too_much = lambda *_: jax.numpy.ones(2**46, "uint8").block_until_ready()  # noqa: E731
         patch.setattr(devices.Devices, "compile_step", lambda *_: too_much)
         assert "Lower --config.batch_size" in refusal(
-            colours.command(tmp_path, "--config.seed=0", "--config.shot_share=0.5"), capsys
+            colours.command(tmp_path, "--config.shot_share=0.5", recipe="paper"), capsys
         )
-    assert main(colours.command(tmp_path)) == 0
+    assert main(colours.command(tmp_path, recipe="paper")) == 0
 
 
 def test_words_and_numbers_become_tuples_as_a_shell_leaves_them():

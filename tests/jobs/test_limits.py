@@ -39,9 +39,9 @@ def listing(images, classes):
         (lambda: "a 1\n" * 50_000_001, "more than 50,000,000 lines"),
         (lambda: listing(100_001, 100_001), "the limit is 100,000"),
         (lambda: listing(5001, 5001), "5,001 classes"),
-        (lambda: listing(500_001, 1000), "500,001 images"),
+        (lambda: listing(1_000_001, 1000), "1,000,001 images"),
     ],
-    ids=["line", "lines", "classes", "the recipe's classes", "the recipe's pairs"],
+    ids=["line", "lines", "classes", "the recipe's classes", "the recipe's images"],
 )
 def test_a_list_past_a_limit_is_refused_before_any_image_is_read(tmp_path, text, message):
     (tmp_path / "0.jpg").touch()

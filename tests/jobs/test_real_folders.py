@@ -109,8 +109,8 @@ def test_train(messy, colours):
 def test_evaluate(messy):
     done = fopro("evaluate", messy.root / "run", "--test", messy.root / "test", "--json")
     result = json.loads(done.out)
-    assert result["class_accuracy"] == {"café art": 1, "green": 1, "red": 1}
-    assert result["images"] == 16 + len(messy.forms)
+    assert result["class_accuracy"] == {"green": 1, "red": 1}
+    assert (result["images"], result["left_out"]) == (16, len(messy.forms))
     assert [path.rpartition("/")[2] for path in result["unreadable"]] == list(BAD)
     assert "no images of 'blue'" in done.err
 

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import resource
 import shutil
 import signal
 import time
@@ -16,6 +15,7 @@ from fopro_jax.encoders import registry, torch_import
 from fopro_jax.training import checkpoints, loop
 from fopro_jax.training.checkpoints import saved_steps
 
+resource = pytest.importorskip("resource", reason="needs Unix's signals and limits")
 KILLS = int(os.environ.get("FOPRO_KILLS", "3"))
 
 
@@ -45,7 +45,7 @@ def processes():
 
 
 def unfinished(colours, folder):
-    shutil.copytree(colours.unbroken(), folder)
+    shutil.copytree(colours.unbroken("paper"), folder)
     shutil.rmtree(folder / "model")
     (folder / "metrics.json").unlink()
     return folder
@@ -67,12 +67,12 @@ def test_ctrl_c_and_sigterm_save_first_in_every_stage(colours, tmp_path, signal_
 
 def test_kills_at_random_moments(colours, tmp_path, processes):
     """FOPRO_KILLS=20 is the long version. Each run starts with an empty feature cache."""
-    rng, kills, resumed = np.random.default_rng(0), 0, []
-    colours.unbroken()
+    rng, kills, runs = np.random.default_rng(0), 0, 0
+    colours.unbroken("paper")
 
     def attempt(run, seconds):
         environment = {"XDG_CACHE_HOME": f"{run}-cache"}
-        command = colours.command(run, "--config.checkpoint_seconds=0.05")
+        command = colours.command(run, "--config.checkpoint_seconds=0.05", recipe="paper")
         code = f"import os, sys; os.environ.update({environment!r})\n"
         code += f"from fopro_jax.cli.main import main; sys.exit(main({command!r}))"
         child = processes.Process(target=exec, args=(code, {}))
@@ -87,12 +87,13 @@ def test_kills_at_random_moments(colours, tmp_path, processes):
     attempt(tmp_path / "warm-up", None)
     duration = attempt(tmp_path / "timed", None)[1]
     while kills < KILLS:
-        run = tmp_path / str(len(resumed))
+        run, runs, saved = tmp_path / str(runs), runs + 1, [0]
         while not attempt(run, rng.uniform(0.1, 0.9) * duration if kills < KILLS else None)[0]:
             kills += 1
-        colours.assert_same(run)
-        resumed.append(colours.metrics(run)["resumed_from_step"])
-    print(f"{kills} kills; the runs last resumed from steps {resumed}")
+            if not (run / "metrics.json").exists():
+                saved = [0, *saved_steps(run / "checkpoints")]
+        colours.assert_same(run, "paper")
+        assert colours.metrics(run)["resumed_from_step"] == saved[-1]
 
 
 @pytest.mark.parametrize("damage", ["flipped bits", "cut off", "no metadata"])
@@ -109,10 +110,10 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(colours, tmp_path, cap
         content[:100].tofile(largest)
     else:
         (folder / "_CHECKPOINT_METADATA").write_text("")
-    assert main(colours.command(run)) == 0
+    assert main(colours.command(run, recipe="paper")) == 0
     assert f"Checkpoint {last} is damaged" in capsys.readouterr().err
     assert colours.metrics(run)["resumed_from_step"] == before
-    colours.assert_same(run)
+    colours.assert_same(run, "paper")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(colours, tmp_path, monkeypatch, capsys):
@@ -131,11 +132,11 @@ def test_a_full_disk_leaves_the_last_checkpoint(colours, tmp_path, monkeypatch, 
 
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints.Checkpoints, "save", saving_with_no_room)
-        assert main(colours.command(run)) == 2
+        assert main(colours.command(run, recipe="paper")) == 2
     assert "the disk is full" in capsys.readouterr().err
-    assert main(colours.command(run)) == 0
+    assert main(colours.command(run, recipe="paper")) == 0
     assert colours.metrics(run)["resumed_from_step"] == before
-    colours.assert_same(run)
+    colours.assert_same(run, "paper")
 
 
 def test_other_frozen_weights_never_join_a_checkpoint(colours, tmp_path, signal_at, capsys):
@@ -152,7 +153,9 @@ def test_other_frozen_weights_never_join_a_checkpoint(colours, tmp_path, signal_
 
     write_weights(0)
     signal_at({20: signal.SIGINT})
-    command = colours.command(tmp_path / "run", f"--config.encoder.weights={weights}")
+    command = colours.command(
+        tmp_path / "run", f"--config.encoder.weights={weights}", recipe="paper"
+    )
     assert main(command) == 130
     write_weights(1)
     assert main(command) == 2

@@ -71,26 +71,16 @@ def test_a_class_from_one_real_photo_does_not_swallow_the_others(shots):
     world = World(gap=1.3)
     chart, _ = world.chart(shots)
     (old, labels), (new, _) = world.draw(range(KNOWN), 40), world.draw([KNOWN], 100)
-    larger = atlas.add_class(chart, world.draw([KNOWN], 1)[0], None)
+    larger = atlas.add_class(chart, world.draw([KNOWN], 1)[0])
     assert np.mean(answers(larger, old) == labels) >= np.mean(answers(chart, old) == labels) - 0.02
     assert np.mean(answers(larger, new) == KNOWN) > 0.8
-
-
-def test_a_name_moves_the_new_class_towards_its_relative():
-    world = World()
-    world.means[KNOWN] = world.means[0] = world.means[1]
-    world.means[2:KNOWN:2] = world.means[3:KNOWN:2]
-    chart, photo = world.chart(4)[0], world.draw([KNOWN], 1)[0]
-    names = world.means[: KNOWN + 1].astype(np.float32)
-    blind, named = (atlas.add_class(chart, photo, given).prototypes for given in (None, names))
-    assert named[-1] @ named[0] > blind[-1] @ blind[0] + 0.02
 
 
 def test_class_vectors_alone_can_take_a_class():
     world = World(gap=0)
     chart = atlas_fitting.chart_without_data(world.means[:KNOWN].astype(np.float32))
     world.means[KNOWN] = world.means[:4].sum(axis=0) / 2
-    larger = atlas.add_class(chart, world.draw([KNOWN], 1)[0], None)
+    larger = atlas.add_class(chart, world.draw([KNOWN], 1)[0])
     features, labels = world.draw(range(KNOWN + 1), 20)
     assert (answers(larger, features) == labels).reshape(-1, 20).mean(axis=1).min() >= 0.9
     assert (atlas.strangeness(larger, features) < 0).all()

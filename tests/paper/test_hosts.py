@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from fopro_jax.cli.main import main
-from fopro_jax.jobs import train as job
+from fopro_jax.jobs import trainer as job
 from fopro_jax.training.checkpoints import latest_params
 from fopro_jax.training.devices import Devices
 

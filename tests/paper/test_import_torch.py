@@ -13,7 +13,7 @@ from fopro_jax.config import load_config
 from fopro_jax.data.views import center_view
 from fopro_jax.errors import FoproError
 from fopro_jax.jobs.warm_start import load_warm_start
-from fopro_jax.model.model import Model
+from fopro_jax.model.storage import load_model
 from fopro_jax.training.checkpoints import latest_params
 from fopro_jax.training.loop import inherit
 from fopro_jax.webly import heads
@@ -102,7 +102,7 @@ def test_import_gives_pytorchs_logits(torch, photos, tmp_path, kind, trunk, flag
     assert (
         main(["import-torch", str(path), f"--workdir={run}", *flags, "--config.image_size=32"]) == 0
     )
-    logits = [output.logits for output in Model.load(run).run(images.__getitem__, 2, "")]
+    logits = [output.logits for output in load_model(run).run(images.__getitem__, 2, "")]
     assert np.abs(expected[0] - expected[1]).max() > 0.02
     np.testing.assert_allclose(logits, expected, atol=1e-3)
 
@@ -153,7 +153,9 @@ def test_an_imported_run_evaluates_predicts_and_warm_starts(
     before, after = (latest_params(folder / "checkpoints") for folder in (run, tmp_path / "next"))
     after.pop("encoder", None)
     jax.tree.map(np.testing.assert_array_equal, before, after)
-    encoders = (Model.load(folder).encoder["params"] for folder in (run, tmp_path / "next"))
+    encoders = (
+        load_model(folder).encoders[0].variables["params"] for folder in (run, tmp_path / "next")
+    )
     jax.tree.map(np.testing.assert_array_equal, *encoders)
 
 

@@ -5,22 +5,30 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.roster import Role
 from fopro_jax.errors import FoproError
-from fopro_jax.review.corrections import Correction, read_corrections, write_corrections
+from fopro_jax.review.catalogue import Catalogue
+from fopro_jax.review.corrections import Correction, Key, read_corrections, write_corrections
 
 
-def image_set(paths, names):
-    labels = np.arange(len(paths)) % len(names)
-    return ImageSet(paths=paths, labels=labels, class_names=names, origin="web", store=None)
+def catalogue(paths, names):
+    contents = [f"sha256:{row}" for row in range(len(paths))]
+    return Catalogue(
+        class_names=names,
+        roles=np.zeros(len(paths), int),
+        paths=paths,
+        labels=np.arange(len(paths)) % len(names),
+        read_content=contents.__getitem__,
+        read_contents=contents.copy,
+    )
 
 
-WEB = image_set(["hot_dog/1.jpg", "007/é.jpg", "=1+1/2.jpg"], ("hot_dog", "007", "=1+1"))
+WEB = catalogue(["hot_dog/1.jpg", "007/é.jpg", "=1+1/2.jpg"], ("hot_dog", "007", "=1+1"))
 
 
 def read(tmp_path, text, web=WEB):
     (tmp_path / "mine.csv").write_text(text, encoding="utf-8", newline="")
-    return read_corrections(tmp_path / "mine.csv", web)
+    return {key.path: entry for key, entry in read_corrections(tmp_path / "mine.csv", web).items()}
 
 
 @pytest.mark.parametrize(
@@ -61,6 +69,6 @@ TEXT = st.text("ab'=+-@\",; \t\r\n<é", min_size=1, max_size=5).filter(str.strip
 @given(st.lists(TEXT, min_size=2, max_size=2, unique=True), TEXT)
 def test_any_names_survive_writing_and_reading(tmp_path_factory, names, path):
     corrections, stream = {path: Correction("relabel", names[1])}, io.StringIO(newline="")
-    write_corrections(stream, corrections)
-    web = image_set([path], tuple(names))
+    write_corrections(stream, {Key(Role.WEB, path, "sha256:0"): corrections[path]})
+    web = catalogue([path], tuple(names))
     assert read(tmp_path_factory.getbasetemp(), stream.getvalue(), web) == corrections

@@ -7,45 +7,45 @@ from sklearn.datasets import load_digits
 from sklearn.manifold import _t_sne, trustworthiness
 from sklearn.metrics import pairwise_distances
 
-from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.roster import Role
 from fopro_jax.review import gallery, tsne
-from fopro_jax.review.copies import Copies
-from fopro_jax.review.findings import Findings, Layout, summarise_classes
+from fopro_jax.review.class_summaries import photo_needs, summarise_classes
+from fopro_jax.review.findings import Findings
+from fopro_jax.review.layout import Layout
 from fopro_jax.review.report import render_report
 from fopro_jax.review.verdicts import OFF_TOPIC, Verdict, count_verdicts
-from fopro_jax.vectors import unit_rows
 
 
 def findings(images, classes):
     """Class 3 is mostly off topic. Class 1 has no shot, and class 2's shot resembles class 0."""
     rng, names = np.random.default_rng(0), tuple(f"class {k}" for k in range(classes))
 
-    def image_set(labels):
-        paths = [f"{label}/{row}.jpg" for row, label in enumerate(labels)]
-        return ImageSet(paths=paths, labels=labels, class_names=names, origin="web", store=None)
-
-    web, shots = image_set(np.arange(images) % classes), image_set(np.delete(range(classes), 1))
-    verdicts = [
-        Verdict(path, names[label], "outlier", "", 0.1, OFF_TOPIC, names[0])
-        if label == 3 and row > 2 * classes
-        else Verdict(path, names[label], "keep", names[label], 0.9, "", names[label])
-        for row, (path, label) in enumerate(zip(web.paths, web.labels, strict=True))
+    shots = np.delete(range(classes), 1)
+    labels = np.append(np.arange(images) % classes, shots)
+    files = [
+        Verdict(f"{row}.jpg", names[label], "outlier", "", 0.1, OFF_TOPIC, names[0])
+        if label == 3 and 2 * classes < row < images
+        else Verdict(f"{row}.jpg", names[label], "keep", names[label], 0.9, "", names[label])
+        for row, label in enumerate(labels)
     ]
+    roles = np.repeat([Role.WEB, Role.TRUSTED], [images, len(shots)])
     rows = np.append(np.arange(min(images, 24 * classes)), images + np.arange(len(shots)))
-    cosines = np.eye(classes)[shots.labels]
+    layout = Layout.around_means(rows, labels[rows], rng.normal(size=(len(rows), 8)), classes)
+    cosines = np.eye(classes)[shots]
     cosines[1, 0] = 2
-    points = unit_rows(rng.normal(size=(len(rows), 8)).astype(np.float32))
-    labels = np.append(web.labels, shots.labels)[rows]
     metrics = {"classes": classes, "web_images": images, "shots": len(shots), "method": "vanilla"}
-    metrics |= {"verdicts": count_verdicts(verdicts), "doubted_shots": [], "history": []}
+    metrics |= {"verdicts": count_verdicts(files[:images]), "doubted_shots": [], "history": []}
     return Findings(
-        web=web,
-        shots=shots,
-        metrics=metrics,
-        verdicts=verdicts,
-        copies=Copies(),
+        class_names=names,
+        origin="web",
+        roles=roles,
+        files=files,
+        closeness=layout.closeness(labels),
+        marks=layout.draw_map(roles, labels),
+        needs=photo_needs(names, shots, cosines),
+        to_label=[],
         mistakes=collections.Counter(),
-        layout=Layout(rows, labels, points, points[:classes], cosines),
+        metrics=metrics,
     )
 
 

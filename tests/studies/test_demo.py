@@ -40,7 +40,7 @@ def test_the_default_recipe_on_real_photos_with_a_bad_query(shared, download, tm
         images.take(np.isin(images.class_names, names)[images.labels]).with_classes(names)
         for images in (open_images(root / split) for split in ("web", "real", "test"))
     )
-    config = load_config("default", {"image_size": 112, "calibrated.relation_steps": 200})
+    config = load_config("light", {"image_size": 112})
     metrics = train(web, real, test, shots=4, workdir=tmp_path / "run", config=config)
     lines = (root / "truth.csv").read_text().splitlines()
     (tmp_path / "truth.csv").write_text(

@@ -13,12 +13,13 @@ from flax import struct
 from jax import Array
 from jax.lax import stop_gradient
 
+from fopro_jax.data.roster import Judgement
 from fopro_jax.encoders.base import Variables
 from fopro_jax.vectors import unit
 from fopro_jax.webly import correction, heads, losses, memory
 from fopro_jax.webly.baselines.vanilla import Vanilla
 from fopro_jax.webly.collective import descend, gather, mean_share
-from fopro_jax.webly.method import Judgement, Stage, Survey
+from fopro_jax.webly.method import Stage, Survey
 from fopro_jax.webly.state import Batch, Metrics, Params, TrainState
 
 _FOLLOWED = ("encoder", "projector")

@@ -1,0 +1,68 @@
+"""What `train` and `clean` print. It takes the metrics.json of any format."""
+
+from pathlib import Path
+from typing import Any
+
+from fopro_jax.errors import first_few
+
+_SOURCES = {"names": "the names", "web": "the web images", "photos": "the trusted photos"}
+
+
+def print_result(metrics: dict[str, Any], run: Path) -> None:
+    for name, title in (("test", "Test accuracy"), ("web_test", "Web test accuracy")):
+        if f"{name}_images" in metrics:
+            own = {key: metrics.get(f"{name}_{key}") for key in ("accuracy", "images", "left_out")}
+            print(f"{title}: {describe_accuracy(own)}")
+    if "estimated_accuracy" in metrics:
+        _print_estimate(metrics)
+    if unused := metrics.get("unused_names"):
+        print(f"Names that did not describe their images, and were not used: {first_few(unused)}")
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in metrics["verdicts"].items())
+    print(f"Web files: {counts}")
+    if count := metrics.get("not_judged"):
+        print(f"Not judged, and so kept: {count:,} files. Their folders are too small.")
+    for shot in metrics["doubted_shots"]:
+        print(f"Check the trusted photo {shot['path']!r}: it looks like {shot['likeliest']!r}.")
+    if metrics.get("corrections"):
+        print(f"Corrections obeyed: {metrics['corrections']:,}")
+    if (copies := metrics.get("copies")) and copies["groups"]:
+        print(
+            f"Copies: {copies['groups']:,} groups; {copies['leaked_web_images']:,} web files copy "
+            f"a test image; {copies['held_out']:,} held out of training"
+        )
+        for shot in copies["leaked_shots"][:5]:
+            print(f"The trusted photo {shot['path']!r} copies the test image {shot['leak']!r}.")
+    if changes := metrics.get("changes"):
+        print(
+            f"Since the last run: {changes['new_files']:,} new files, and {changes['verdicts']:,} "
+            f"changed verdicts in {run / 'changes.csv'}"
+        )
+    if (run / "to_label.csv").exists():
+        print(f"Photos to label next: {run / 'to_label.csv'}")
+    print(f"Verdicts: {run / 'labels.csv'}")
+    print(f"Report: {run / 'report.html'}")
+
+
+def describe_accuracy(result: dict[str, Any]) -> str:
+    text = (
+        "unknown"
+        if result["accuracy"] is None
+        else f"{result['accuracy']:.1%} on {result['images']:,} images"
+    )
+    return text + (f"; left out {result['left_out']:,} that trained" if result["left_out"] else "")
+
+
+def _print_estimate(metrics: dict[str, Any]) -> None:
+    accuracy, (low, high) = metrics["estimated_accuracy"], metrics["estimated_accuracy_interval"]
+    print(
+        f"Estimated accuracy: {accuracy:.1%} ({low:.0%} to {high:.0%}), "
+        f"from {metrics['estimated_from']:,} held-out trusted photos"
+    )
+    without = metrics["estimated_accuracy_without"]
+    for source, title in _SOURCES.items():
+        if source in without:
+            print(f"  without {title}: {without[source]:.1%}")
+    if without.get("web", -1) >= accuracy:
+        print("On these photos, the scrape did not help: the model does as well without it.")
+    if weakest := metrics["weakest_classes"]:
+        print("Weakest classes:", ", ".join(f"{name!r} {x:.0%}" for name, x in weakest.items()))

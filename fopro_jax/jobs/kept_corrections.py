@@ -1,0 +1,148 @@
+"""RUN/corrections.csv: the user's work, which outlives every rerun."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from fopro_jax.data.roster import OUTLIER, Role, Roster
+from fopro_jax.errors import FoproError, first_few
+from fopro_jax.formats.files import replacing
+from fopro_jax.review.catalogue import Catalogue
+from fopro_jax.review.corrections import (
+    Correction,
+    Corrections,
+    read_corrections,
+    row_of,
+    write_corrections,
+)
+from fopro_jax.review.findings import Findings
+
+logger = logging.getLogger(__name__)
+
+FILE = "corrections.csv"
+
+
+def read_kept(run: Path, catalogue: Catalogue) -> Corrections:
+    return _read(run / FILE, run, catalogue, {}) if (run / FILE).exists() else {}
+
+
+def read_given(file: str | Path, run: Path, catalogue: Catalogue, origin: str) -> Corrections:
+    """A file of further corrections, checked."""
+    kept = read_kept(run, catalogue)
+    given = _read(Path(file).expanduser(), run, catalogue, kept)
+    if given and all(
+        catalogue.find(key.role, key.path) is None and not key.content for key in given
+    ):
+        raise FoproError(
+            f"{file} names no file of {origin}, but {first_few([key.path for key in given], 2)}. "
+            f"Write paths as labels.csv does, like {catalogue.paths[0]!r}."
+        )
+    if given and not any(verdict for verdict, _ in given.values()) and not kept:
+        raise FoproError(f"{file} gives no verdict. Fill in a column called verdict or label.")
+    return given
+
+
+def merged(kept: Corrections, given: Corrections, catalogue: Catalogue) -> Corrections:
+    """A picture's row at a path that it has left stays, and takes the picture's latest verdict."""
+    latest = {(key.role, key.content): entry for key, entry in given.items() if key.content}
+    left = (
+        key for key in kept if (key.role, key.content) in latest and row_of(catalogue, key) is None
+    )
+    corrections = kept | {key: latest[key.role, key.content] for key in left} | given
+    return {key: entry for key, entry in corrections.items() if entry.verdict}
+
+
+def keep(
+    run: Path, catalogue: Catalogue, given: Corrections, *, rewrite: bool = False
+) -> Corrections:
+    """Adds to the file, whoever else is doing so, and returns all that it then holds.
+
+    `rewrite` stores the paths and contents of today even if no verdict is new.
+    """
+    with _locked(run):
+        kept = read_kept(run, catalogue)
+        corrections = merged(kept, given, catalogue)
+        if corrections != merged(kept, {}, catalogue) or (rewrite and corrections):
+            with replacing(run / FILE) as stream:
+                write_corrections(stream, corrections)
+    return corrections
+
+
+def warn_of_unused(corrections: Corrections, catalogue: Catalogue) -> None:
+    used = {key.content for key in corrections if row_of(catalogue, key) is not None}
+    unused = [key for key in corrections if key.content not in used]
+    if replaced := [key.path for key in unused if catalogue.find(key.role, key.path) is not None]:
+        logger.warning(
+            "Other pictures now stand at %s, so their corrections do not apply. To correct the new "
+            "ones, copy their rows from labels.csv, with the content column.",
+            first_few(replaced),
+        )
+    if missing := [key.path for key in unused if catalogue.find(key.role, key.path) is None]:
+        logger.warning("The run lacks corrected files: %s.", first_few(missing))
+
+
+def digest(answers: dict[int, int]) -> str:
+    return hashlib.sha256(ascii(answers).encode()).hexdigest() if answers else ""
+
+
+def obey(roster: Roster, answers: dict[int, int]) -> Roster:
+    """An unlabelled photo that gets a class becomes a trusted one."""
+    rows, given = np.array(list(answers), int), np.array(list(answers.values()), int)
+    labels, roles, verified, included = map(
+        np.copy, (roster.labels, roster.roles, roster.verified, roster.included)
+    )
+    moved = rows[given != OUTLIER]
+    labels[moved], verified[moved], included[rows[given == OUTLIER]] = (
+        given[given != OUTLIER],
+        True,
+        False,
+    )
+    roles[moved] = np.minimum(roles[moved], Role.TRUSTED)
+    return dataclasses.replace(
+        roster, labels=labels, roles=roles, verified=verified, included=included
+    )
+
+
+def _read(file: Path, run: Path, catalogue: Catalogue, kept: Corrections) -> Corrections:
+    """A row with no content is about the picture that the user can have looked at."""
+    earlier = {(*key[:2], entry): key for key, entry in kept.items() if key.content}
+
+    @functools.cache
+    def judged() -> Catalogue | None:
+        findings = Findings.load(run)
+        return findings.catalogue() if findings else None
+
+    def seen_at(role: Role, path: str, correction: Correction) -> str:
+        # The same command again must not hand an old file's verdicts to a second scrape.
+        if key := earlier.get((role, path, correction)):
+            return key.content
+        last = judged()
+        row = last.find(role, path) if last else None
+        return last.read_content(row) if last and row is not None else ""
+
+    return read_corrections(file, catalogue, seen_at)
+
+
+@contextlib.contextmanager
+def _locked(run: Path) -> Iterator[None]:
+    with filelock.FileLock(run / ".corrections.lock"):
+        yield
+
+
+def check_leaves_images(roster: Roster, answers: dict[int, int], names: Sequence[str]) -> None:
+    left = obey(roster, answers)
+    emptied = np.setdiff1d(
+        roster.labels[roster.web], left.labels[left.included & (left.web | left.trusted)]
+    )
+    if len(emptied) or not (left.included & left.web).any():
+        lacking = [names[label] for label in emptied] or names
+        raise FoproError(
+            f"The corrections leave no image of {first_few(lacking)}. Keep at least one."
+        )

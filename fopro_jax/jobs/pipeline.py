@@ -1,0 +1,164 @@
+"""The steps of a run, from its images to the files in its folder."""
+
+import dataclasses
+import hashlib
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.roster import OUTLIER, Roster
+from fopro_jax.encoders.names import are_meaningful
+from fopro_jax.features.texts import describe
+from fopro_jax.jobs.default_recipe import Encoded, conclude
+from fopro_jax.jobs.encoding import acuities, encode_sets, main_encoder, recipe_encoders
+from fopro_jax.jobs.inputs import Sets
+from fopro_jax.jobs.kept_corrections import obey
+from fopro_jax.jobs.results import Conclusion, gather_findings, write_results
+from fopro_jax.jobs.settings import RECIPE, text_weights
+from fopro_jax.jobs.trainer import run_trainer
+from fopro_jax.jobs.warm_start import load_warm_start
+from fopro_jax.model.evaluation import Evaluation, top_classes
+from fopro_jax.model.model import Model
+from fopro_jax.model.seen import Seen
+from fopro_jax.model.storage import save_model
+from fopro_jax.recipe.anchoring import Settings
+from fopro_jax.review import duplicates
+from fopro_jax.review.copies import Copies, sketch_all, sort_copies
+from fopro_jax.training import hosts
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    """`answers` are the user's, by roster row. `meanings` say in words what each class is."""
+
+    classifies: bool
+    config: ConfigDict
+    sets: Sets
+    answers: dict[int, int]
+    meanings: Sequence[str]
+    unwanted: Sequence[str]
+
+
+def carry_out(request: Request, folder: Path, run: Path) -> None:
+    """Every host calls this. The first writes to `folder`, which is `run` or is to replace it."""
+    started, config, sets = time.monotonic(), request.config, request.sets
+    logger.info(
+        "%d classes, %d web images, %d trusted photos; %d %s device(s).",
+        *(len(sets.class_names), len(sets.web), len(sets.shots)),
+        *(jax.device_count(), jax.default_backend()),
+    )
+    roster, copies, sketches = (
+        obey(sets.roster(), request.answers),
+        None,
+        np.zeros(0, duplicates.SKETCH),
+    )
+    rows = hashlib.sha256(roster.labels.tobytes() + roster.included.tobytes()).hexdigest()
+    hosts.check_same(settings=config.to_dict(), images=[rows, len(sets.web), len(sets.shots)])
+    if config.find_copies:
+        roster, copies, sketches = _hold_out_copies(sets, roster)
+
+    encoded, model = None, None
+    if config.method == RECIPE:
+        conclusion, model, encoded = _apply_recipe(request, roster, copies or Copies())
+        if config.encoder.trained_share:
+            trained, model = run_trainer(config, sets, _cleaned(roster, conclusion), folder)
+            conclusion = dataclasses.replace(conclusion, metrics=trained.metrics)
+    else:
+        conclusion, model = run_trainer(config, sets, roster, folder)
+    tops = {name: _top_on_all_hosts(model, images) for name, images in sets.tests.items() if model}
+    if not hosts.is_first():
+        return
+
+    learnt = np.flatnonzero(roster.included)
+    contents = sets.catalogue.contents
+    seen = Seen.of(
+        [contents[row] for row in learnt.tolist()], sketches[learnt] if copies else sketches
+    )
+    evaluations = {
+        name: Evaluation(sets.tests[name], top, seen.among(sets.tests[name]))
+        for name, top in tops.items()
+    }
+    findings = gather_findings(sets, conclusion, request.answers, copies, evaluations)
+    if model:
+        save_model(model, folder)
+        seen.save(folder)
+    if encoded:
+        encoded.save(folder)
+    for key, value in {"steps": 0, "resumed_from_step": 0, "history": []}.items():
+        findings.metrics[key] = findings.metrics.pop(key, value)
+    findings.metrics.update(
+        method=config.method,
+        devices=jax.device_count(),
+        seconds=round(time.monotonic() - started, 1),
+    )
+    write_results(folder, findings, sets, run)
+
+
+def _hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, np.ndarray]:
+    """Compares all images of all sets, and keeps leaks and ambiguous copies out of training."""
+    sketches = sketch_all([*sets.by_role.values(), *sets.tests.values()])
+    test_paths = [path for images in sets.tests.values() for path in images.paths]
+    readable = sketches["size"][: len(roster)].all(axis=1)
+    usable = dataclasses.replace(roster, included=roster.included & readable)
+    copies = sort_copies(duplicates.group_copies(sketches), usable, test_paths, sets.class_names)
+    included = roster.included.copy()
+    included[list(copies.held_out)] = False
+    return dataclasses.replace(roster, included=included), copies, sketches
+
+
+def _apply_recipe(
+    request: Request, roster: Roster, copies: Copies
+) -> tuple[Conclusion, Model | None, Encoded]:
+    config, sets, weights = request.config, request.sets, text_weights(request.config)
+    with hosts.together():
+        warm = load_warm_start(config, sets.class_names) if config.warm_start else None
+        encoders = recipe_encoders(config, main_encoder(config, warm))
+        # Words come first, so that a mistake in them does not wait for all the images.
+        width = sum(encoder.whole.output.shape[-1] for encoder in encoders)
+        names = np.zeros((roster.classes, width), np.float32)
+        if weights and are_meaningful(request.meanings):
+            names = describe(request.meanings, weights, width)
+        unwanted = describe(request.unwanted, weights, width) if request.unwanted else names[:0]
+    features, widths, readable = encode_sets(encoders, sets, config.views.shots)
+    encoded = Encoded(features, np.array(widths), acuities(encoders), readable, names, unwanted)
+    sets.check_usable(
+        dataclasses.replace(roster, included=roster.included & readable), names.any(axis=1)
+    )
+    settings = Settings(*(config.calibrated[key] for key in Settings._fields))
+    fits = request.classifies and not config.encoder.trained_share
+    conclusion, fitted = conclude(
+        encoded, sets.catalogue, roster, request.answers, copies.groups, settings, classifies=fits
+    )
+    if not (fits and fitted):
+        return conclusion, None, encoded
+    model = Model(
+        class_names=sets.class_names, encoders=encoders, head=fitted.head, text_weights=weights
+    )
+    return conclusion, model, encoded
+
+
+def _cleaned(roster: Roster, conclusion: Conclusion) -> Roster:
+    """The roster with every label settled. A class that would lose all its files keeps them."""
+    labels = np.where(roster.verified & roster.web, roster.labels, conclusion.judgement.labels)
+    included = roster.included & conclusion.judgement.readable
+    is_lost = ~np.isin(roster.labels, labels[included])
+    labels = np.where(is_lost, roster.labels, labels)
+    return dataclasses.replace(
+        roster,
+        labels=np.where(labels == OUTLIER, roster.labels, labels).astype(np.int32),
+        verified=np.ones(len(roster), bool),
+        included=included & (labels != OUTLIER),
+    )
+
+
+def _top_on_all_hosts(model: Model, images: ImageSet) -> np.ndarray:
+    own = top_classes(model, images.take(hosts.own_rows(len(images))))
+    return hosts.all_rows(own, len(images))

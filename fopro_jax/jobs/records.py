@@ -1,0 +1,115 @@
+"""config.json says what a run is. This tells whether a command asks for the same run again."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from fopro_jax.config import flatten, load_config
+
+Record = Mapping[str, Any]
+
+# These change how a run is carried out, not what it learns.
+_FREE = ("format_version", "parallel", "checkpoint_seconds", "log_steps", "encoder.remat")
+# All that counts when the default recipe trains no encoder, and what counts only for it.
+_FROZEN_RECIPE = (
+    *("job", "method", "seed", "warm_start", "image_size", "precision", "find_copies", "partner."),
+    *("encoder.name", "encoder.weights", "encoder.trained_share", "calibrated.", "views.test"),
+    *("views.shots", "views.crop_fraction", "inputs.", "asked.", "corrections"),
+)
+_RECIPE_ALONE = ("calibrated.", "partner.")
+# Shipped values that have changed since format 1, as (key, then, now).
+_SINCE_FORMAT_1 = (
+    ("partner.name", "none", "siglip2_base"),
+    ("calibrated.ridge", 2.0, 3.0),
+    ("calibrated.shot_weight", 0.4, 2.0),
+    ("epoch_share", 1.0, 0.25),
+    (
+        "views.strong.ops",
+        ["random_ops_no_colour", "rotate"],
+        ["rotate_crop", "random_ops_no_colour"],
+    ),
+)
+_NOT_SETTINGS: dict[str, Any] = {"job": "train", "asked.names": None, "asked.unwanted": []}
+
+
+def as_json(record: Record) -> dict[str, Any]:
+    """With lists for tuples, as it would be read back."""
+    return dict(json.loads(json.dumps(record)))
+
+
+def earlier_settings(stored: Record, wanted: Record) -> dict[str, Any]:
+    """What the same command meant when the run began, where it now means something else."""
+    if stored["format_version"] > 1:
+        return {}
+    old, new = dict(flatten(stored)), dict(flatten(wanted))
+    return {
+        key: then
+        for key, then, now in _SINCE_FORMAT_1
+        if old.get(key, then) == then and new.get(key) == now
+    }
+
+
+def differences(stored: Record, wanted: Record) -> dict[str, str]:
+    """By key, how the two differ in what matters, in words.
+
+    A key that the stored run lacks had its default, and one that is gone no longer counts.
+    """
+    new = dict(flatten(wanted)) | earlier_settings(stored, wanted)
+    old = dict(flatten(as_json(load_config().to_dict()))) | _NOT_SETTINGS | {"partner.name": "none"}
+    old |= {"asked.shots": new.get("asked.shots")} | dict(flatten(stored))
+    inputs = {key for key in (*old, *new) if key.startswith("inputs.") and key.endswith(".digest")}
+    found = {
+        key: f"the {key.split('.')[1]} images differ"
+        for key in sorted(inputs)
+        if old.get(key) != new.get(key)
+    }
+    for key, value in new.items():
+        if not key.startswith("inputs.") and _counts(key, new) and old.get(key) != value:
+            found[key] = _describe(key, old.get(key), value)
+    # K matters only by the photos that it takes.
+    return {
+        key: text
+        for key, text in found.items()
+        if key != "asked.shots" or "inputs.real.digest" in found
+    }
+
+
+def is_update(stored: Record, wanted: Record, changed: Mapping[str, str]) -> bool:
+    """Whether the wanted run is the stored one with more to go on, and so may take its place.
+
+    That is so after new corrections. With frozen encoders it is so too if the same folders have
+    changed, if something new is said about the classes, or if a cleaned run is now trained.
+    """
+    is_cheap = stored["format_version"] > 1 and _is_frozen_recipe(dict(flatten(wanted)))
+
+    def is_more(key: str) -> bool:
+        if key.startswith("inputs."):
+            old, new = (record["inputs"].get(key.split(".")[1]) for record in (stored, wanted))
+            return bool(
+                new and (not old or (new["location"] and new["location"] == old["location"]))
+            )
+        if key in ("asked.names", "asked.unwanted"):
+            return bool(wanted["asked"][key.split(".")[1]])
+        return key == "job" and wanted["job"] == "train"
+
+    return all(key == "corrections" or (is_cheap and is_more(key)) for key in changed)
+
+
+def _is_frozen_recipe(settings: Mapping[str, Any]) -> bool:
+    return settings["method"] == "fopro" and not settings["encoder.trained_share"]
+
+
+def _counts(key: str, settings: Mapping[str, Any]) -> bool:
+    if _is_frozen_recipe(settings):
+        return key.startswith(_FROZEN_RECIPE)
+    return key not in _FREE and (settings["method"] == "fopro" or not key.startswith(_RECIPE_ALONE))
+
+
+def _describe(key: str, old: Any, new: Any) -> str:
+    return {
+        "corrections": "the corrections differ",
+        "job": f"it comes from `fopro {old}`",
+        "asked.names": "its --names differ",
+        "asked.unwanted": f"--not was {old!r}",
+        "asked.shots": f"--shots was {'not given' if old is None else old}",
+    }.get(key, f"{key} was {old!r}, not {new!r}")

@@ -1,0 +1,164 @@
+"""Turns what a method concluded into a run's findings, and writes those out."""
+
+import collections
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fopro_jax.data.images import UnreadableImage, decode_image
+from fopro_jax.data.roster import Judgement, Role
+from fopro_jax.errors import first_few
+from fopro_jax.features.per_file import derive
+from fopro_jax.formats.files import replacing, write_json
+from fopro_jax.formats.tables import read_table, write_csv
+from fopro_jax.jobs.inputs import Sets
+from fopro_jax.model.evaluation import Evaluation
+from fopro_jax.review import gallery
+from fopro_jax.review.copies import Copies
+from fopro_jax.review.findings import Findings
+from fopro_jax.review.layout import Layout
+from fopro_jax.review.report import render_report
+from fopro_jax.review.verdicts import (
+    NOT_JUDGED,
+    Verdict,
+    count_verdicts,
+    emptied_classes,
+    give_verdicts,
+    write_labels,
+)
+
+logger = logging.getLogger(__name__)
+
+_CHANGE_COLUMNS = ("path", "given_label", "old_verdict", "old_label", "verdict", "label")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Conclusion:
+    """What a method says of a run's files. `metrics` are its own, beside those that all have."""
+
+    judgement: Judgement
+    layout: Layout
+    needs: list[tuple[float, str]]
+    to_label: list[int] = dataclasses.field(default_factory=list)
+    metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def gather_findings(
+    sets: Sets,
+    conclusion: Conclusion,
+    answers: dict[int, int],
+    copies: Copies | None,
+    evaluations: dict[str, Evaluation],
+) -> Findings:
+    """`copies` is None if the run did not look for any."""
+    catalogue, layout = sets.catalogue, conclusion.layout
+    why_unreadable = functools.partial(_why_unreadable, sets)
+    findings = Findings(
+        class_names=sets.class_names,
+        origin=sets.web.origin,
+        roles=catalogue.roles,
+        files=give_verdicts(
+            catalogue, conclusion.judgement, answers, copies or Copies(), why_unreadable
+        ),
+        closeness=layout.closeness(catalogue.labels),
+        marks=layout.draw_map(catalogue.roles, catalogue.labels),
+        needs=conclusion.needs,
+        to_label=conclusion.to_label,
+        mistakes=evaluations["test"].mistakes() if "test" in evaluations else collections.Counter(),
+        metrics={
+            f"{name}_{key}": value
+            for name, evaluation in evaluations.items()
+            for key, value in evaluation.summary().items()
+        },
+    )
+    web, shots = findings.of(Role.WEB), findings.of(Role.TRUSTED)
+    if emptied := emptied_classes(web):
+        logger.warning("No web image of %s was kept. Look at those folders.", first_few(emptied))
+    findings.metrics.update(
+        conclusion.metrics,
+        classes=len(sets.class_names),
+        web_images=len(web),
+        shots=len(shots),
+        unlabelled=len(sets.unlabelled),
+        verdicts=count_verdicts(web),
+        not_judged=sum(one.reason == NOT_JUDGED for one in web),
+        doubted_shots=[
+            {key: getattr(one, key) for key in ("path", "given_label", "likeliest", "score")}
+            for row, one in enumerate(findings.files)
+            if findings.roles[row] == Role.TRUSTED and one.verdict != "keep" and row not in answers
+        ],
+        corrections=len(answers),
+    )
+    if copies:
+        findings.metrics["copies"] = {
+            "groups": max(copies.groups.values(), default=0),
+            "held_out": len(copies.held_out),
+            "leaked_web_images": sum(bool(one.leak) for one in web),
+            "leaked_shots": [{"path": one.path, "leak": one.leak} for one in shots if one.leak],
+        }
+    return findings
+
+
+def write_results(folder: Path, findings: Findings, sets: Sets, run: Path) -> None:
+    """Writes into `folder`, which is `run` or is going to replace it. metrics.json comes last."""
+
+    def thumbnails(rows: list[int]) -> Iterator[bytes]:
+        for images in sets.take(rows):
+            yield from derive(images, gallery.thumbnail, gallery.THUMBNAIL_RECIPE, "thumbnails")
+
+    web = findings.of(Role.WEB)
+    if folder != run and (run / "labels.csv").exists():
+        changes, new_files = compare(run / "labels.csv", web)
+        findings.metrics["changes"] = {"verdicts": len(changes), "new_files": new_files}
+        with replacing(folder / "changes.csv") as stream:
+            write_csv(stream, _CHANGE_COLUMNS, changes)
+    with replacing(folder / "labels.csv") as stream:
+        write_labels(stream, web)
+    if findings.to_label:
+        with replacing(folder / "to_label.csv") as stream:
+            photos = (findings.files[row] for row in findings.to_label)
+            write_csv(
+                stream,
+                ("path", "label", "likeliest", "probability", "source", "content"),
+                (
+                    (one.path, "", one.likeliest, one.score, Role.UNLABELLED.source, one.content)
+                    for one in photos
+                ),
+            )
+    findings.save(folder)
+    with replacing(folder / "report.html") as stream:
+        stream.write(render_report(findings, thumbnails))
+    write_json(folder / "metrics.json", findings.metrics)
+
+
+def compare(labels: Path, web: list[Verdict]) -> tuple[list[tuple[str, ...]], int]:
+    """The files whose verdict differs from that in an earlier labels.csv, and how many are new."""
+    table = read_table(
+        labels, ("path", "verdict", "label"), optional=("content",), verbatim=("path", "label")
+    )
+    before: dict[tuple[str, str], tuple[str, str]] = {}
+    for _, cells in table:
+        said = before[cells["path"], cells["content"]] = cells["verdict"], cells["label"]
+        before["", cells["content"]] = said
+    before.pop(("", ""), None)
+    changes: list[tuple[str, ...]] = []
+    new_files = 0
+    for one in web:
+        keys = (one.path, one.content), (one.path, ""), ("", one.content)
+        old = next((before[key] for key in keys if key in before), None)
+        new_files += old is None
+        if old and old != (one.verdict, one.label):
+            changes.append((one.path, one.given_label, *old, one.verdict, one.label))
+    return changes, new_files
+
+
+def _why_unreadable(sets: Sets, row: int) -> str:
+    images, index = sets.locate(row)
+    try:
+        decode_image(images.read(index), min_side=1)
+    except UnreadableImage as reason:
+        return str(reason)
+    return "could not be read during the run"

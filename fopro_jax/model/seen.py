@@ -1,0 +1,64 @@
+"""The pictures that a model has learnt from, so that no accuracy counts them again."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fopro_jax.data.image_set import ImageSet
+from fopro_jax.errors import FoproError
+from fopro_jax.features.per_file import content_ids, content_of
+from fopro_jax.formats.replacing_runs import locate
+from fopro_jax.review import duplicates
+from fopro_jax.review.copies import sketch_all
+
+FILE = "seen.npz"
+_CONTENT, _MOST_SKETCHES = "S23", 20_000
+
+
+class Seen(NamedTuple):
+    """`contents` find the same files. `sketches` find other copies, of up to 20,000 pictures."""
+
+    contents: np.ndarray = np.zeros(0, _CONTENT)
+    sketches: np.ndarray = np.zeros(0, duplicates.SKETCH)
+
+    @classmethod
+    def of(cls, contents: Sequence[str] | np.ndarray, sketches: np.ndarray) -> "Seen":
+        """The last sketches stay if there are too many, so real photos should come last."""
+        return cls(np.array(contents, _CONTENT), sketches[-_MOST_SKETCHES:])
+
+    @classmethod
+    def of_files(cls, files: Sequence[bytes]) -> "Seen":
+        sketches = np.frombuffer(b"".join(map(duplicates.sketch, files)), duplicates.SKETCH)
+        return cls.of(list(map(content_of, files)), sketches)
+
+    def joined(self, other: "Seen") -> "Seen":
+        return Seen.of(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def among(self, images: ImageSet) -> np.ndarray:
+        """bool[N]: the images that are copies of these."""
+        found = np.zeros(len(images), bool)
+        if len(self.contents):
+            found |= np.isin(np.array(content_ids(images), _CONTENT), self.contents)
+        if len(self.sketches):
+            copied = duplicates.find_copies_of(sketch_all([images]), self.sketches)
+            found |= copied != duplicates.NO_GROUP
+        return found
+
+    def save(self, run: Path) -> None:
+        np.savez(run / FILE, recipe=duplicates.SKETCH_RECIPE, **self._asdict())
+
+    @classmethod
+    def load(cls, run: Path) -> "Seen":
+        """A run of format 1, or an imported one, has no record."""
+        if not (path := locate(run, FILE)).exists():
+            return cls()
+        try:
+            with np.load(path) as arrays:
+                if arrays["recipe"] != duplicates.SKETCH_RECIPE:
+                    return cls(arrays["contents"])
+                return cls(arrays["contents"], arrays["sketches"])
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise FoproError(f"{path} is damaged. Copy it again, or delete it.") from error

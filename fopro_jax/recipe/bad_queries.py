@@ -1,0 +1,80 @@
+"""Finds a bad query: files that agree with each other, and even with the name, but are not it.
+
+Rodents in `mouse/` are far less like the trusted photos than the folder's best files are. So are
+shorts that are worn, when the photos show them laid flat. But people in clothes stand in the
+other folders too, and nothing like a rodent does. Shapes are as in `likeness`.
+"""
+
+import numpy as np
+
+from fopro_jax.recipe.by_class import ranks_in_class
+from fopro_jax.recipe.likeness import Neighbours, in_chunks
+
+_BEST_SHARE, _KIN, _KIN_SAMPLE = 0.3, 20, 4096
+# How far a bad query falls short: in likeness to the photos, as a share of what sets a class's
+# best files apart from all others; and in kinship, in deviations of those files.
+_UNLIKE, _FOREIGN = 0.8, 6.0
+_FEWEST = 8
+
+
+def foreign_logits(
+    features: np.ndarray,
+    shown: np.ndarray,
+    likeness: np.ndarray,
+    unrelated: float,
+    counts: np.ndarray,
+    is_junk: np.ndarray,
+    neighbours: Neighbours,
+) -> np.ndarray:
+    """[N]: the log odds that each file is part of a bad query.
+
+    Args:
+        features: [N, D], of unit length.
+        shown: int[N], each file's likeliest class.
+        likeness: [N], its cosine with that class's trusted photos, or NaN.
+        unrelated: That cosine for any file and any class, on average.
+        counts: bool[N], the files to go by.
+        is_junk: bool[N], as far as is known. Junk is nobody's kin.
+    """
+    weights = neighbours.among(shown).weights
+
+    def smoothed(values: np.ndarray) -> np.ndarray:
+        """A look is judged as a whole, and a file with no look of its own alone."""
+        return (0.1 * values + np.sum(weights * values[neighbours.rows], axis=1)) / (
+            0.1 + weights.sum(axis=1)
+        )
+
+    has_photos, likeness = ~np.isnan(likeness), smoothed(np.nan_to_num(likeness))
+    sizes = np.bincount(shown, counts)[shown]
+    ranks = ranks_in_class(np.where(counts, -likeness, np.inf), shown)
+    is_best, is_judged = ranks < _BEST_SHARE * sizes, has_photos & (sizes >= _FEWEST)
+    if not is_judged.any() or len(np.unique(shown[counts & ~is_junk])) < 2:
+        return np.full(len(shown), -np.inf)
+
+    def level(values: np.ndarray) -> np.ndarray:
+        return (np.bincount(shown, values * is_best) / np.maximum(np.bincount(shown, is_best), 1))[
+            shown
+        ]
+
+    signal = max(np.median(level(likeness)[is_judged]) - unrelated, 1e-3)
+    unlike = (level(likeness) - likeness) / signal
+    kin = smoothed(kinship(features, shown, counts & ~is_junk))
+    gaps = level(kin) - kin
+    foreign = gaps / (
+        1.48 * np.median(abs(gaps[is_best & is_judged])) + 1e-3
+    )  # A robust deviation.
+    return np.where(is_judged, 8 * (np.minimum(unlike / _UNLIKE, foreign / _FOREIGN) - 1), -np.inf)
+
+
+def kinship(features: np.ndarray, shown: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """[N]: each file's mean cosine with the nearest files of other classes."""
+    others = np.flatnonzero(counts)
+    others = others[:: 1 + len(others) // _KIN_SAMPLE]
+    count = np.clip(len(others) - np.bincount(shown[others]).max(), 1, _KIN)
+
+    def nearest(rows: slice) -> np.ndarray:
+        cosines = features[rows] @ features[others].T
+        cosines[shown[rows, None] == shown[others]] = -1
+        return np.partition(cosines, -count, axis=1)[:, -count:].mean(axis=1)
+
+    return in_chunks(nearest, len(features))

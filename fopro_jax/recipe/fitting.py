@@ -1,0 +1,224 @@
+"""Fits the classifier to the judged web files, the names and the real photos.
+
+Shapes are as in `anchoring`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
+from fopro_jax.recipe import held_out, slips
+from fopro_jax.recipe.anchoring import Photos, Settings, Web, anchor
+from fopro_jax.recipe.by_class import class_sums
+from fopro_jax.recipe.estimate import Estimate, estimate_accuracy
+from fopro_jax.recipe.head import STRICTNESS, Head, Trust
+from fopro_jax.recipe.judging import Beliefs
+from fopro_jax.recipe.names import usable_names
+from fopro_jax.recipe.rows import Rows
+from fopro_jax.recipe.self_training import guess_photos
+from fopro_jax.recipe.weighing import fit_weights
+from fopro_jax.recipe.whitening import encoder_scales, mean_variance, whitening_matrix
+
+_NAME_CENTRING = 0.7
+# Before any photo is held out: the weight of the prototypes, and the share of the weight that
+# names would get alone. Then how far, in logs, the photos may move each.
+_IMAGE_WEIGHT, _NAME_SHARE, _SPREADS = 23.0, 0.3, np.array([0.3, 1.0])
+_MOST_PHOTOS, _PROBES, _FEW = 8192, 2048, 8
+_DOUBT = 0.2  # A trusted photo that is less likely than this to be right is left out.
+
+
+class Fitted(NamedTuple):
+    """The head, and what was found out about the trusted rows, in their order.
+
+    Attributes:
+        photo_scores: [S], the probability that each shows its class; NaN where none can tell.
+        likeliest: int[S].
+        doubted: bool[S], those that were left out.
+        cosines: [S, C], with prototypes that have not seen each; NaN as above.
+        mismatched: Where most classes' photos plainly show other classes, which those are.
+    """
+
+    head: Head
+    estimate: Estimate | None
+    photo_scores: np.ndarray
+    likeliest: np.ndarray
+    doubted: np.ndarray
+    cosines: np.ndarray
+    mismatched: dict[int, int]
+
+
+def fit_classifier(
+    rows: Rows,
+    beliefs: Beliefs,
+    settings: Settings,
+    names: np.ndarray | None = None,
+    class_weights: np.ndarray | None = None,
+) -> Fitted:
+    """`beliefs` are `judge_files`'s, and `names` as there. `class_weights` [C] act as priors."""
+    trusted, unlabelled = rows.of(Role.TRUSTED), rows.of(Role.UNLABELLED)
+    unlabelled = unlabelled.features[unlabelled.counts]
+    unaided, probes = _from_the_web(rows, beliefs, usable_names(rows, names), settings)
+    if class_weights is not None:
+        relative = np.maximum(class_weights / max(class_weights.mean(), 1e-30), 1e-30)
+        unaided = unaided._replace(log_priors=np.log(relative, dtype=np.float32))
+
+    labels = trusted.stated_labels
+    usable = np.flatnonzero(trusted.counts & (labels != OUTLIER))
+    used = usable[np.sort(draw_per_class(labels[usable], max(_MOST_PHOTOS // rows.classes, 4), 0))]
+    features, truth = trusted.features[used], labels[used]
+    photos = Photos(features @ unaided.projection, truth, np.ones(len(used), np.float32))
+
+    head, cosines = _with_photos(unaided, photos, features, unlabelled[:0])
+    scores, logits, mismatched = _check_photos(unaided, head, features, cosines)
+    scores[trusted.is_answered[used]] = 1
+    is_right = ~(scores < _DOUBT)
+    if len(unlabelled) or not is_right.all():
+        head, cosines[is_right] = _with_photos(
+            unaided, photos.take(is_right), features[is_right], unlabelled
+        )
+    known = head.scores(cosines, head.cosines(features)[1])[is_right].max(axis=1)
+    head = head._replace(familiarity=_familiarity(head, probes, known[~np.isnan(known)]))
+
+    def spread(values: np.ndarray, default: float) -> np.ndarray:
+        everyone = np.full((len(trusted), *values.shape[1:]), default, values.dtype)
+        everyone[used] = values
+        return everyone
+
+    return Fitted(
+        head=head,
+        # Doubted photos count too. Leaving out the hardest would flatter the estimate.
+        estimate=estimate_accuracy(head, features, truth, cosines) if len(used) else None,
+        photo_scores=spread(scores, np.nan),
+        likeliest=spread(logits.argmax(axis=1), OUTLIER),
+        doubted=spread(~is_right, False),
+        cosines=spread(cosines, np.nan),
+        mismatched={} if trusted.is_answered[used].any() else mismatched,
+    )
+
+
+def _from_the_web(
+    rows: Rows, beliefs: Beliefs, names: np.ndarray, settings: Settings
+) -> tuple[Head, np.ndarray]:
+    """The head before any photo, and the features of a sample of right web files."""
+    web, classes = rows.of(Role.WEB), rows.classes
+    shares, scales = (
+        beliefs.shares * web.counts[:, None],
+        encoder_scales(web.features, web.widths, web.acuity),
+    )
+    counts = np.bincount(beliefs.candidates.ravel(), shares.ravel(), classes).astype(np.float32)
+    sums = class_sums(web.features, beliefs.candidates, shares, classes)
+    # Scraps of belief in files of other classes make no folder.
+    is_chosen = np.bincount(beliefs.candidates[shares > 0.5], minlength=classes) > 0
+    means = sums / np.maximum(counts, 1e-6)[:, None]
+    centre = (
+        is_chosen @ means / max(is_chosen.sum(), 1)
+        if is_chosen.any()
+        else web.features.mean(axis=0)
+    )
+    weighted = (web.features - centre) * scales * np.sqrt(shares.sum(axis=1, keepdims=True))
+    between = (means - centre) * scales * np.sqrt(counts)[:, None]
+    covariance = (weighted.T @ weighted - between.T @ between) / max(counts.sum(), 1)
+    # The floor is for a set so small that its classes have no scatter to speak of.
+    matrix = whitening_matrix(
+        covariance, settings.ridge * max(mean_variance(covariance), 0.05 / len(scales))
+    )
+    projection = scales[:, None] * matrix
+    kept = Web(
+        counts=is_chosen * np.maximum(counts, 1),
+        means=is_chosen[:, None] * means @ projection,
+        scatter=np.array(np.sum(covariance @ matrix * matrix), np.float32),
+        settings=settings,
+    )
+    none = Photos(np.zeros((0, len(scales)), np.float32), np.zeros(0, int), np.zeros(0, np.float32))
+    head = Head(
+        projection=projection,
+        web=kept,
+        photos=none,
+        anchors=anchor(kept, none),
+        names=names,
+        name_centre=(_NAME_CENTRING * centre).astype(np.float32),
+        trust=Trust(np.zeros(2, np.float32), np.zeros((), np.float32)),
+        log_priors=np.zeros(classes, np.float32),
+        familiarity=np.ones(2, np.float32),
+        strictness=np.array(STRICTNESS, np.float32),
+    )
+    right = np.flatnonzero(shares.sum(axis=1) > 0.5)
+    probes = web.take(right[:: 1 + len(right) // _PROBES] if len(right) else np.zeros(1, int))
+    with_prototypes, with_names = head.cosines(probes.features)
+    likelihoods = slips.even_slips(slips.FIRST_RATE, classes)[probes.labels]
+    (alone,) = fit_weights(with_names[..., None], likelihoods, np.array([120.0]), 0.7)
+    weights = np.array([_IMAGE_WEIGHT, _NAME_SHARE * alone], np.float32)
+    head = head._replace(trust=Trust(weights, _name_per_image(head, with_prototypes, with_names)))
+    return head._replace(
+        familiarity=_familiarity(head, probes.features, np.zeros(0))
+    ), probes.features
+
+
+def _with_photos(
+    unaided: Head, photos: Photos, features: np.ndarray, unlabelled: np.ndarray
+) -> tuple[Head, np.ndarray]:
+    """The head that weighs its sources as held-out photos advise, and their cosines [S, C]."""
+    head = unaided._replace(photos=photos, anchors=anchor(unaided.web, photos))
+    cosines, with_names = held_out.held_out_cosines(head, unlabelled), head.cosines(features)[1]
+    is_scored = ~np.isnan(cosines).any(axis=1)
+    scored = cosines[is_scored], with_names[is_scored]
+    if is_scored.any():
+        slope = (
+            _name_per_image(head, *scored) if is_scored.sum() >= _FEW else head.trust.name_per_image
+        )
+        sources = [head._replace(trust=Trust(one, slope)).scores(*scored) for one in np.eye(2)]
+        likelihoods = slips.even_slips(0.01, len(head.names))[photos.labels[is_scored]]
+        weights = fit_weights(np.stack(sources, axis=2), likelihoods, head.trust.weights, _SPREADS)
+        head = head._replace(trust=Trust(weights.astype(np.float32), slope))
+    if len(unlabelled):
+        everyone = photos.join(guess_photos(head, unlabelled))
+        head = head._replace(photos=everyone, anchors=anchor(head.web, everyone))
+    return head, cosines
+
+
+def _check_photos(
+    unaided: Head, head: Head, features: np.ndarray, cosines: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, dict[int, int]]:
+    """Each photo's chance of being right [S], the logits that say so [S, C], and mismatches."""
+    labels, classes = head.photos.labels, len(head.names)
+    logits = head.scores(cosines, head.cosines(features)[1])
+    rows = np.flatnonzero((head.web.counts >= 1)[labels] & ~np.isnan(logits).any(axis=1))
+    scores = np.full(len(labels), np.nan)
+    if len(rows) < 2:
+        return scores, np.nan_to_num(logits), {}
+    # The photos' own mean takes out what all real photos have in common, and needs no labels.
+    by_web = unaided.scores(*unaided.cosines(features[rows]))
+    by_web -= by_web.mean(axis=0) * (len(np.unique(labels[rows])) == classes)
+    mismatched = held_out.mismatched_classes(by_web, labels[rows])
+    if len(rows) >= _FEW:
+        likelihoods = slips.even_slips(0.05, classes)[labels[rows]]
+        by_web *= min(1, *fit_weights(by_web[..., None], likelihoods, np.ones(1), 1.0))
+        scores[rows] = held_out.chances_of_right(logits[rows], by_web, labels[rows])
+        logits[rows] = np.where(
+            logits[rows].argmax(axis=1)[:, None] == labels[rows, None], by_web, logits[rows]
+        )
+    return scores, np.nan_to_num(logits), mismatched
+
+
+def _name_per_image(head: Head, with_prototypes: np.ndarray, with_names: np.ndarray) -> np.ndarray:
+    """The slope of least squares. With no name to go by, about what SigLIP 2's have."""
+    has_both = head.names.any(axis=1) & (head.web.counts >= 1)
+    images, names = with_prototypes[:, has_both].ravel(), with_names[:, has_both].ravel()
+    if not len(images):
+        return np.array(0.13, np.float32)
+    (variance, covariance), _ = np.cov(images, names, bias=True)
+    return np.array(max(covariance, 0) / (variance + 1e-9), np.float32)
+
+
+def _familiarity(head: Head, probes: np.ndarray, photos: np.ndarray) -> np.ndarray:
+    """[2]: the mean and deviation of a known photo's highest score.
+
+    `photos` are those scores for held-out trusted photos. Without any, nothing says how far real
+    photos lie from the web files [n, D], so they may lie very far.
+    """
+    on_the_web = max(float(head.scores(*head.cosines(probes)).max(axis=1).mean()), 1e-3)
+    mean = (photos.sum() + 2 * 0.67 * on_the_web) / (len(photos) + 2)
+    variance = (np.sum((photos - mean) ** 2) + 2 * (0.2 * on_the_web) ** 2) / (len(photos) + 2)
+    # Trusted photos are often of one object, and more alike than the photos to come.
+    return np.array([mean, max(np.sqrt(variance), 0.15 * abs(mean))], np.float32)

@@ -1,0 +1,26 @@
+"""How files of one class come to be filed under another. Shapes are as in `likeness`."""
+
+import numpy as np
+
+FIRST_RATE = 0.2
+# The data of a class, and of all, must outweigh this many files.
+_FILES_PER_CLASS, _FILES = 30, 5
+
+
+def even_slips(rate: float, classes: int) -> np.ndarray:
+    """P(label | true class) [C, C], if a slip goes to any other class alike."""
+    table = np.full((classes, classes), rate / max(classes - 1, 1), np.float32)
+    np.fill_diagonal(table, 1 - rate if classes > 1 else 1)
+    return table
+
+
+def fit_slips(candidates: np.ndarray, shares: np.ndarray, classes: int) -> np.ndarray:
+    """P(label | true class) [C, C]: expected counts, shrunk towards even slips.
+
+    candidates int[N, k] has each file's label first; shares [N, k] is its chance of each.
+    """
+    pairs = candidates * classes + candidates[:, :1]
+    counts = np.bincount(pairs.ravel(), shares.ravel(), classes**2).reshape(classes, classes)
+    rate = (counts.sum() - np.trace(counts) + _FILES * FIRST_RATE) / (counts.sum() + _FILES)
+    table = counts + _FILES_PER_CLASS * even_slips(rate, classes)
+    return (table / table.sum(axis=1, keepdims=True)).astype(np.float32)

@@ -1,0 +1,111 @@
+"""What a finished run has to say about each class."""
+
+import collections
+import dataclasses
+
+import numpy as np
+
+from fopro_jax.data.roster import Role
+from fopro_jax.review.findings import Findings
+from fopro_jax.review.verdicts import OFF_TOPIC, Verdict
+
+_LOW_ACCURACY_GAP, _MARGIN_SCALE = 0.1, 0.1
+
+
+@dataclasses.dataclass(kw_only=True)
+class ClassSummary:
+    """`troubles` are (how serious, from 0 to 1; what). `need` ranks the use of another shot."""
+
+    index: int
+    name: str
+    counts: collections.Counter[str]
+    shots: int
+    accuracy: float | None
+    troubles: list[tuple[float, str]]
+    need: float = 0.0
+    need_reason: str = ""
+
+    @property
+    def trouble(self) -> float:
+        return sum(weight for weight, _ in self.troubles)
+
+
+def summarise_classes(findings: Findings) -> list[ClassSummary]:
+    """One for each class, in order."""
+    names, metrics = findings.class_names, findings.metrics
+    shots = collections.Counter(one.given_label for one in findings.of(Role.TRUSTED))
+    by_class: dict[str, list[Verdict]] = {name: [] for name in names}
+    for verdict in findings.of(Role.WEB):
+        by_class[verdict.given_label].append(verdict)
+    taken_for = {truth: answer for (truth, answer), _ in findings.mistakes.most_common()[::-1]}
+    doubted = collections.Counter(shot["given_label"] for shot in metrics["doubted_shots"])
+
+    summaries = []
+    for index, (name, verdicts) in enumerate(by_class.items()):
+        troubles = _web_troubles(verdicts)
+        accuracy = metrics.get("test_class_accuracy", {}).get(name)
+        if accuracy is not None and accuracy < metrics["test_accuracy"] - _LOW_ACCURACY_GAP:
+            text = f"{accuracy:.0%} right on test photos; most often taken for {taken_for[name]}"
+            troubles.append((1 - accuracy, text))
+        if doubted[name]:
+            troubles.append((0.5, f"{doubted[name]} of its trusted photos may be wrong"))
+        summaries.append(
+            ClassSummary(
+                index=index,
+                name=name,
+                counts=collections.Counter(verdict.verdict for verdict in verdicts),
+                shots=shots[name],
+                accuracy=accuracy,
+                troubles=troubles,
+            )
+        )
+    for summary, (need, reason) in zip(summaries, findings.needs, strict=True):
+        summary.need, summary.need_reason = need, reason
+    return summaries
+
+
+def _web_troubles(verdicts: list[Verdict]) -> list[tuple[float, str]]:
+    if not (total := len(verdicts)):
+        return []
+    kept = sum(verdict.verdict == "keep" for verdict in verdicts)
+    off_topic = sum(verdict.reason == OFF_TOPIC for verdict in verdicts)
+    leaked = sum(bool(verdict.leak) and not verdict.held_out for verdict in verdicts)
+    troubles = []
+    if not kept:
+        troubles.append((1.0, "no web image was kept"))
+    elif off_topic >= total / 10:
+        text = f"{off_topic:,} of {total:,} web images show something else: check the search query"
+        troubles.append((off_topic / total, text))
+    elif kept < total / 2:
+        troubles.append((1 - kept / total, f"only {kept:,} of {total:,} web images were kept"))
+    if leaked:
+        troubles.append((1.0, f"trained on {leaked:,} copies of test images, having nothing else"))
+    return troubles
+
+
+def photo_needs(
+    names: tuple[str, ...], labels: np.ndarray, cosines: np.ndarray
+) -> list[tuple[float, str]]:
+    """For each class, how much another trusted photo would help, and why. No test image counts.
+
+    The photos' `labels` [S] come with `cosines` [S, C] to prototypes that have not seen each. The
+    need is how often such a photo would be misread, over one more than the photos of the class.
+    """
+    counts, needs = np.bincount(labels, minlength=len(names)), []
+    for label in range(len(names)):
+        rivals = cosines[(labels == label) & ~np.isnan(cosines).any(axis=1)]
+        if not len(rivals):
+            needs.append((1.0, f"it has {'only one' if counts[label] else 'no'} trusted photo"))
+            continue
+        own = rivals[:, label].copy()
+        rivals[:, label] = -np.inf
+        margins = own - rivals.max(axis=1)
+        rival, misread = names[rivals[margins.argmin()].argmax()], np.sum(margins < 0)
+        reason = (
+            f"held out in turn, {misread} of its {len(own)} photos failed; one looks like {rival}"
+            if misread
+            else f"one of its photos lies close to {rival}"
+        )
+        chance = np.mean(1 / (1 + np.exp(margins / _MARGIN_SCALE)))
+        needs.append((float(chance / (1 + counts[label])), reason))
+    return needs
