@@ -29,7 +29,7 @@ from fopro_jax.model.seen import Seen
 from fopro_jax.model.storage import save_model
 from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.review import duplicates
-from fopro_jax.review.copies import Copies, sketch_all, sort_copies
+from fopro_jax.review.copies import Copies, hold_out, sketch_all
 from fopro_jax.training import hosts
 
 logger = logging.getLogger(__name__)
@@ -107,11 +107,8 @@ def _hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, np.nda
     sketches = sketch_all([*sets.by_role.values(), *sets.tests.values()])
     test_paths = [path for images in sets.tests.values() for path in images.paths]
     readable = sketches["size"][: len(roster)].all(axis=1)
-    usable = dataclasses.replace(roster, included=roster.included & readable)
-    copies = sort_copies(duplicates.group_copies(sketches), usable, test_paths, sets.class_names)
-    included = roster.included.copy()
-    included[list(copies.held_out)] = False
-    return dataclasses.replace(roster, included=included), copies, sketches
+    leaders = duplicates.group_copies(sketches)
+    return *hold_out(leaders, roster, readable, test_paths, sets.class_names), sketches
 
 
 def _apply_recipe(

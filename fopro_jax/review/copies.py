@@ -47,6 +47,21 @@ def sketch_all(sets: Sequence[ImageSet]) -> np.ndarray:
     return sketches
 
 
+def hold_out(
+    leaders: np.ndarray,
+    roster: Roster,
+    readable: np.ndarray,
+    test_paths: list[str],
+    class_names: Sequence[str],
+) -> tuple[Roster, Copies]:
+    """`sort_copies` of the readable files, and the roster without those that must not train."""
+    usable = dataclasses.replace(roster, included=roster.included & readable)
+    copies = sort_copies(leaders, usable, test_paths, class_names)
+    included = roster.included.copy()
+    included[list(copies.held_out)] = False
+    return dataclasses.replace(roster, included=included), copies
+
+
 def sort_copies(
     leaders: np.ndarray, roster: Roster, test_paths: list[str], class_names: Sequence[str]
 ) -> Copies:
