@@ -156,12 +156,15 @@ def open_sets(
 
 def reopen(record: Mapping[str, Any], source: Source | None = None) -> ImageSet:
     """One of config.json's `inputs`, or `source` in its place if its images have moved."""
-    if source is None:
-        spec, root = record.get("location") or (record["origin"], None)
-        # A run may have moved together with its images.
-        spec = spec if spec.startswith("tfds:") or Path(spec).exists() else record["origin"]
-        source = spec if root is None else Located(spec, root)
-    return open_classes(source)
+    return open_classes(recorded_source(record) if source is None else source)
+
+
+def recorded_source(record: Mapping[str, Any]) -> Source:
+    """Where one of config.json's `inputs` is."""
+    spec, root = record.get("location") or (record["origin"], None)
+    # A run may have moved together with its images.
+    spec = spec if spec.startswith("tfds:") or Path(spec).exists() else record["origin"]
+    return spec if root is None else Located(spec, root)
 
 
 def check_outside(workdir: Path, *sources: Source | None) -> None:
