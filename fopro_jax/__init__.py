@@ -12,6 +12,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fopro_jax.app.serving import open_review as open_review
     from fopro_jax.config import load_config as load_config
     from fopro_jax.errors import FoproError as FoproError
     from fopro_jax.jobs.export_cleaned import export_cleaned as export_cleaned
@@ -33,6 +34,7 @@ _MODULES = {
     "extract_features": "jobs.extract",
     "load": "model.classifier",
     "load_config": "config",
+    "open_review": "app.serving",
     "train": "jobs.train",
 }
 __all__ = list(_MODULES)

@@ -15,6 +15,7 @@ COMMAND_MODULES = [
     "demo",
     "train",
     "clean",
+    "review",
     "evaluate",
     "predict",
     "add_class",

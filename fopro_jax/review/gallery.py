@@ -28,11 +28,11 @@ class Shelf(NamedTuple):
     kept: list[int]
 
 
-def thumbnail(data: bytes) -> bytes:
+def thumbnail(data: bytes, side: int = _SIDE, quality: int = 70) -> bytes:
     """An image file as a small JPEG. Raises UnreadableImage."""
-    image, stream = decode_image(data, min_side=_SIDE), io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-    image.save(stream, "JPEG", quality=70 if max(image.size) == _SIDE else 90, comment=b"")
+    image, stream = decode_image(data, min_side=side), io.BytesIO()
+    image.thumbnail((side, side), Image.Resampling.BILINEAR)
+    image.save(stream, "JPEG", quality=quality if max(image.size) == side else 90, comment=b"")
     return stream.getvalue()
 
 

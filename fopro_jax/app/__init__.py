@@ -1,0 +1,1 @@
+"""`fopro review`: a local server, and the page that it serves."""

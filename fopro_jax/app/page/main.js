@@ -1,0 +1,53 @@
+// Starts the page, keeps it in step with the run's folder, and says what is wrong.
+
+import "./keys.js";
+import "./view.js";
+import { apply, forgetVanished, restoreVanished } from "./actions.js";
+import { byId, button, counted, text } from "./dom.js";
+import { fail, on, poll, store } from "./store.js";
+
+const POLL_MS = 1500;
+let [silence, drawn] = ["", ""];
+
+function drawAlerts() {
+  const { fileProblem, saveProblem, vanished = [], lost = [] } = store.run ?? {};
+  const options = lost.map((name) => `--${name} DIR`).join(" ");
+  const alerts = [
+    [store.failure, ["Dismiss", () => fail("")]],
+    [!store.failure && silence],
+    [!store.failure && fileProblem && `No choice can be saved until this is mended: ${fileProblem}`],
+    [saveProblem && `Your answers are saved, but the new verdicts and model are not. ${saveProblem}`, ["Try again", apply]],
+    [
+      vanished.length &&
+        `Something else took ${counted(vanished.length, "answer")} out of corrections.csv. ` +
+          "A spreadsheet does so when it saves an older copy.",
+      ["Restore", restoreVanished],
+      ["Leave out", forgetVanished],
+    ],
+    [options && `The run's images have moved. Say where they are: fopro review RUN ${options}`],
+  ].filter(([message]) => message);
+  // Drawing the same alert again would have a screen reader repeat it.
+  if (drawn === (drawn = JSON.stringify(alerts))) return;
+  byId("alerts").replaceChildren(
+    ...alerts.map(([message, ...actions]) =>
+      text("div", "notice problem", text("span", "", message), ...actions.map((action) => button(...action))),
+    ),
+  );
+}
+
+async function watch() {
+  if (!document.hidden || !store.run) silence = await poll().then(() => "", ({ message }) => message);
+  drawAlerts();
+  setTimeout(watch, POLL_MS);
+}
+
+for (const dialog of document.querySelectorAll("dialog")) {
+  dialog.querySelector("[data-close]").onclick = () => dialog.close();
+  dialog.addEventListener("click", ({ target, clientX: x, clientY: y }) => {
+    const { left, right, top, bottom } = dialog.getBoundingClientRect();
+    if (target === dialog && (x < left || x > right || y < top || y > bottom)) dialog.close();
+  });
+}
+on("state", drawAlerts);
+on("failure", drawAlerts);
+watch();

@@ -1,0 +1,69 @@
+"""What a run's encoders add to the app: likeness, words, and a prediction for a new photo."""
+
+import dataclasses
+import functools
+import threading
+
+import numpy as np
+
+from fopro_jax.data.images import UnreadableImage, decode_image
+from fopro_jax.errors import FoproError
+from fopro_jax.features.texts import describe
+from fopro_jax.formats.replacing_runs import locate
+from fopro_jax.jobs.settings import text_weights
+from fopro_jax.jobs.stored_run import StoredRun
+from fopro_jax.model.classifier import Classifier, Prediction, load
+from fopro_jax.recipe.head import Head
+
+
+class Searcher:
+    """Thread-safe. Each encoder is loaded when it is first needed."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self._run, self._encoding = run, threading.Lock()
+
+    def abilities(self) -> dict[str, bool]:
+        has_features = self._run.encoded is not None
+        return {
+            "like": has_features,
+            "words": has_features and bool(text_weights(self._run.config)),
+            "predict": locate(self._run.folder, "model").exists(),
+        }
+
+    def like(self, row: int, rows: np.ndarray, most: int) -> np.ndarray:
+        """Up to `most` of the rows, from the one that is most like `row`."""
+        return self._nearest(self._features[row], rows, most)
+
+    def matching(self, words: str, rows: np.ndarray, most: int) -> np.ndarray:
+        if not self.abilities()["words"]:
+            raise FoproError("This run's encoder reads no words. Train with the default config.")
+        with self._encoding:
+            vectors = describe([words], text_weights(self._run.config), self._features.shape[1])
+        return self._nearest(vectors[0], rows, most)
+
+    def predict(self, data: bytes, head: Head | None) -> Prediction:
+        """With a `head` that is newer than the stored one, if there is one."""
+        try:
+            photo = decode_image(data, min_side=self._run.config.image_size)
+        except UnreadableImage as reason:
+            raise FoproError(f"That file cannot be read: {reason}. Try a photo.") from reason
+        with self._encoding:
+            model = self._classifier.model
+            newest = Classifier(dataclasses.replace(model, head=head or model.head))
+            return newest.predict(photo, top=5)[0]
+
+    @functools.cached_property
+    def _classifier(self) -> Classifier:
+        return load(self._run.folder)
+
+    @functools.cached_property
+    def _features(self) -> np.ndarray:
+        """In float32, since NumPy multiplies float16 a hundred times slower."""
+        if self._run.encoded is None:
+            raise FoproError("This run stored no features. Train with the default method.")
+        return self._run.encoded.features.astype(np.float32)
+
+    def _nearest(self, vector: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:
+        assert self._run.encoded
+        rows = rows[self._run.encoded.readable[rows]]
+        return rows[np.argsort(-(self._features @ vector)[rows], kind="stable")[:most]]

@@ -1,0 +1,214 @@
+"""One run under review. Every tab talks to the same session, and the run's folder is the truth."""
+
+import functools
+import hashlib
+import logging
+import secrets
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+
+from fopro_jax.app.asking import worth_asking
+from fopro_jax.app.choices import Choices
+from fopro_jax.app.searching import Searcher
+from fopro_jax.app.views import REASONS, Table, View
+from fopro_jax.data.roster import OUTLIER, Role
+from fopro_jax.data.sources import Source
+from fopro_jax.data.stores import file_stamp
+from fopro_jax.errors import FoproError
+from fopro_jax.formats.replacing_runs import locate
+from fopro_jax.jobs.revising import Revision, is_revisable, judge_again, train_again
+from fopro_jax.jobs.stored_run import StoredRun
+from fopro_jax.recipe.rows import NO_ANSWER
+
+logger = logging.getLogger(__name__)
+
+ASKED = 24
+P, T = ParamSpec("P"), TypeVar("T")
+
+
+def _current(
+    method: Callable[Concatenate["Session", P], T],
+) -> Callable[Concatenate["Session", P], T]:
+    """Runs a method alone, after catching up with what others have written to the folder."""
+
+    @functools.wraps(method)
+    def wrapped(self: "Session", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self._lock:
+            self._catch_up()
+            return method(self, *args, **kwargs)
+
+    return wrapped
+
+
+class Session:
+    """Thread-safe.
+
+    Attributes:
+        edition: Names the files and classes. Rows and labels mean something only within one.
+        changed: For each file whose verdict the last `apply` moved unasked, its earlier class.
+    """
+
+    def __init__(self, folder: Path, moved: Mapping[str, Source]) -> None:
+        self._folder, self._moved = folder, moved
+        self._lock, self._saver = threading.RLock(), ThreadPoolExecutor(1, "saving")
+        self._saving: Future[None] | None = None
+        self.edition = ""
+        self._open()
+
+    @_current
+    def state(self, known: str = "") -> dict[str, Any]:
+        """All that the page shows beside the files. Empty if its version is `known`."""
+        if known == self._version:
+            return {}
+        answers, applied, metrics = (
+            self.choices.by_row,
+            self.revision.answers,
+            self.revision.metrics,
+        )
+        withdrawn = sorted(applied.keys() - answers.keys())
+        fresh = (self.table.readable[row] and applied.get(row) != x for row, x in answers.items())
+        return self.table.summarise(self.choices.column) | {
+            "version": self._version,
+            "edition": self.edition,
+            "judgement": self._judgement,
+            "run": str(self._folder),
+            "classes": self.run.findings.class_names,
+            "reasons": list(REASONS),
+            "answers": list(answers.items()),
+            "withdrawn": withdrawn,
+            "pending": int(sum(fresh) + self.table.readable[withdrawn].sum()),
+            "changed": list(self.changed.items()),
+            "accuracy": metrics.get("estimated_accuracy"),
+            "interval": metrics.get("estimated_accuracy_interval"),
+            "can": self.searcher.abilities() | {"apply": is_revisable(self.run)},
+            "saving": self._saving is not None,
+            "saveProblem": self._save_problem,
+            "fileProblem": self.choices.problem,
+            "vanished": list(self.choices.vanished.items()),
+            "lost": self._lost,
+        }
+
+    @_current
+    def rows(self, view: View, only: str = "") -> np.ndarray:
+        """The rows of a view. `only` narrows it to those worth `asking`, or those `changed`."""
+        rows = self.table.select(view, self.choices.column)
+        if only == "changed":
+            return rows[np.isin(rows, list(self.changed))]
+        if only != "asking":
+            return rows
+        rows = rows[(self.choices.column[rows] == NO_ANSWER) & self.table.readable[rows]]
+        if view.source == Role.UNLABELLED.source:
+            turns = np.array(self.revision.to_label, int)
+            return turns[np.isin(turns, rows)][:ASKED]
+        if self.run.encoded is None:
+            return rows[np.argsort(abs(self.table.scores[rows] - 0.5), kind="stable")[:ASKED]]
+        return worth_asking(rows, self.table.scores, self.run.encoded.features, ASKED)
+
+    @_current
+    def decide(
+        self, edition: str, rows: list[int], choice: str | int
+    ) -> list[tuple[int, int, int]]:
+        """Answers `keep`, `drop`, `accept`, `clear` or a class. Returns (row, before, after)s."""
+        self._check(edition, rows, [] if isinstance(choice, str) else [choice])
+        table, before = self.table, self.choices.column
+        # Where the verdict is only an answer that has been withdrawn, there is none to accept.
+        is_open = (before == NO_ANSWER) & (table.reasons != "Your correction")
+        named = {
+            "keep": table.own,
+            "drop": OUTLIER,
+            "accept": np.where(is_open, table.proposed, before),
+            "clear": NO_ANSWER,
+        }
+        if isinstance(choice, str) and choice not in named:
+            raise FoproError(f"There is no choice {choice!r}. Choose from: {', '.join(named)}.")
+        after = np.where(
+            table.readable, named[choice] if isinstance(choice, str) else choice, before
+        )
+        return self._write([(row, int(before[row]), int(after[row])) for row in rows])
+
+    @_current
+    def replay(self, edition: str, steps: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+        """Takes each (row, before, after) whose answer is still `before`, to spare other tabs."""
+        self._check(edition, [row for row, *_ in steps], [after for *_, after in steps])
+        return self._write([step for step in steps if self.choices.column[step[0]] == step[1]])
+
+    @_current
+    def forget_vanished(self) -> None:
+        self.choices.vanished = {}
+        self._touch()
+
+    @_current
+    def apply(self) -> None:
+        """Judges again under the answers, and begins to store the result with its model."""
+        if self.choices.problem:
+            raise FoproError(self.choices.problem)
+        before, answers = self.table, self.choices.by_row
+        self._show(judge_again(self.run, answers))
+        moved = (self.table.proposed != before.proposed) & (self.choices.column == NO_ANSWER)
+        self.changed = {row: int(before.proposed[row]) for row in np.flatnonzero(moved).tolist()}
+        if self._saving:
+            self._saving.cancel()  # Only if it has not begun.
+        self._saving = self._saver.submit(train_again, self.run, answers)
+        self._save_problem = ""
+
+    def close(self) -> None:
+        """Waits for the run to be stored."""
+        if self._saving and not self._saving.done():
+            logger.info("Saving the run. Your answers are safe even if you stop this.")
+        self._saver.shutdown()
+
+    def _check(self, edition: str, rows: list[int], labels: list[int]) -> None:
+        if edition != self.edition:
+            raise FoproError("The run has been updated with other files. Look again, and choose.")
+        are_rows = all(0 <= row < len(self.table.files) for row in rows)
+        if not (are_rows and all(NO_ANSWER <= label < self.table.classes for label in labels)):
+            raise FoproError("The run has no such file or class. Reload the page.")
+
+    def _write(self, steps: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+        if self.choices.problem:
+            raise FoproError(self.choices.problem)
+        if steps := [step for step in steps if step[1] != step[2]]:
+            self.choices.give({row: after for row, _, after in steps})
+            self._touch()
+        return steps
+
+    def _catch_up(self) -> None:
+        if self._saving and self._saving.done():
+            if error := self._saving.exception():
+                is_expected = isinstance(error, FoproError | OSError)
+                logger.warning("Not saved: %s", error, exc_info=None if is_expected else error)
+                self._save_problem = str(error) or type(error).__name__
+            self._saving = None
+            self._touch()
+        # While a save is under way, the folder holds older verdicts than the session does.
+        if not self._saving and self._read_stamp() != self._stamp:
+            self._open()
+        if self.choices.refresh():
+            self._touch()
+
+    def _open(self) -> None:
+        stamp, run = self._read_stamp(), StoredRun.open(self._folder, self._moved)
+        known = (*run.findings.class_names, *run.catalogue.paths, *run.catalogue.contents)
+        edition = hashlib.sha256("\0".join(known).encode(errors="surrogatepass")).hexdigest()[:16]
+        self._lost, self._save_problem = run.lost_inputs(), ""
+        if edition != self.edition:
+            self.choices = Choices(self._folder, run.catalogue)
+            self.changed: dict[int, int] = {}
+        self.run, self.edition, self._stamp, self.searcher = run, edition, stamp, Searcher(run)
+        self._show(Revision.of(run))
+
+    def _show(self, revision: Revision) -> None:
+        self.revision, self.table = revision, Table(self.run.catalogue, revision.files)
+        self._touch()
+        self._judgement = self._version
+
+    def _touch(self) -> None:
+        self._version = secrets.token_hex(8)
+
+    def _read_stamp(self) -> str:
+        return file_stamp(locate(self._folder, "metrics.json"))
