@@ -1,4 +1,4 @@
-"""What a practitioner assembles today: DINOv2 class tokens, cleanlab, and logistic regression.
+"""What a practitioner assembles today: frozen features, cleanlab, and logistic regression.
 
 The classifier's two settings are chosen on the test set, which flatters it.
 """

@@ -31,7 +31,7 @@ def tenfold(scratch, size):
         finished, metrics = jobs.train(task, model, size, folder / "run", folder / "cache")
         rows.append((metrics["web_images"], finished))
     show(
-        f"The default job on generated images at {size} px, caches empty.",
+        f"The light job on generated images at {size} px, caches empty.",
         ["Web images", "Seconds", "Over the first", "Peak GB"],
         [
             [f"{count:,}", f"{time:.1f}", f"{time / rows[0][1].seconds:.1f}x", f"{peak / 1e9:.1f}"]
@@ -64,7 +64,7 @@ def long_list(scratch):
 
 
 def small_commands(scratch, turns):
-    """The model has the default encoder and image size. Each photo is new to its cache."""
+    """The model is `light`'s, at the default size. Each photo is new to its cache."""
     for part in "web", "real", "test":
         photos.write_folders(scratch / part, (1 + (part == "web")) * photos.CLASSES)
     run, environment = scratch / "run", jobs.with_caches_in(scratch / "cache")

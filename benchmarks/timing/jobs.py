@@ -1,4 +1,4 @@
-"""The rows for the whole default job. Every run is a fresh process, timed from its start."""
+"""The rows for the whole job with `--config light`. Each run is timed as a fresh process."""
 
 import json
 import os
@@ -11,8 +11,7 @@ from fopro_jax.encoders.hub import hub_file
 
 FOPRO = [sys.executable, "-m", "fopro_jax"]
 SHOTS = 4
-# A rerun changes the draws of the training, and the threshold of the verdicts.
-_NEW_SETTINGS = ["--config.seed=1", "--config.fopro.gamma=0.5"]
+_NEW_SETTINGS = ["--config.calibrated.ridge=2"]
 
 
 def with_caches_in(folder):
@@ -35,7 +34,7 @@ def draw_model(folder):
 def train(task, model, size, run, cache, settings=()):
     """How `fopro train` went, and its metrics."""
     command = [
-        *(*FOPRO, "train", f"--shots={SHOTS}", f"--workdir={run}", *settings),
+        *(*FOPRO, "train", "--config=light", f"--shots={SHOTS}", f"--workdir={run}", *settings),
         *(f"--{part}={task / part}" for part in ("web", "real", "test")),
         f"--config.image_size={size}",
         f"--config.encoder.weights={model / 'model.safetensors'}",
@@ -61,7 +60,7 @@ def compare(scratch, task, sizes, turns):
         }
         theirs = medians["PyTorch and cleanlab"][0]
         show(
-            f"The default job on {task.name} at {size} px, K={SHOTS}: the median of {turns}.",
+            f"The light job on {task.name} at {size} px, K={SHOTS}: the median of {turns}.",
             ["", "Seconds", "Peer over this", "Peak GB", "Accuracy"],
             [
                 [name, f"{time:.1f}", f"{theirs / time:.2f}x", f"{peak / 1e9:.1f}", f"{score:.1%}"]

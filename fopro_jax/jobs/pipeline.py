@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import OUTLIER, Roster
 from fopro_jax.encoders.names import are_meaningful
+from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.features.texts import describe
 from fopro_jax.jobs.default_recipe import Encoded, conclude
 from fopro_jax.jobs.encoding import acuities, encode_sets, main_encoder, recipe_encoders
@@ -63,7 +64,7 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     rows = hashlib.sha256(roster.labels.tobytes() + roster.included.tobytes()).hexdigest()
     hosts.check_same(settings=config.to_dict(), images=[rows, len(sets.web), len(sets.shots)])
     if config.find_copies:
-        roster, copies, sketches = _hold_out_copies(sets, roster)
+        roster, copies, sketches = hold_out_copies(sets, roster)
 
     encoded, model = None, None
     if config.method == RECIPE:
@@ -102,7 +103,7 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     write_results(folder, findings, sets, run)
 
 
-def _hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, np.ndarray]:
+def hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, np.ndarray]:
     """Compares all images of all sets, and keeps leaks and ambiguous copies out of training."""
     sketches = sketch_all([*sets.by_role.values(), *sets.tests.values()])
     test_paths = [path for images in sets.tests.values() for path in images.paths]
@@ -111,23 +112,31 @@ def _hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, np.nda
     return *hold_out(leaders, roster, readable, test_paths, sets.class_names), sketches
 
 
-def _apply_recipe(
-    request: Request, roster: Roster, copies: Copies
-) -> tuple[Conclusion, Model | None, Encoded]:
+def encode(request: Request) -> tuple[tuple[FrozenEncoder, ...], Encoded]:
+    """The default recipe's encoders, and what they make of the run's images and words."""
     config, sets, weights = request.config, request.sets, text_weights(request.config)
     with hosts.together():
         warm = load_warm_start(config, sets.class_names) if config.warm_start else None
         encoders = recipe_encoders(config, main_encoder(config, warm))
         # Words come first, so that a mistake in them does not wait for all the images.
         width = sum(encoder.whole.output.shape[-1] for encoder in encoders)
-        names = np.zeros((roster.classes, width), np.float32)
+        names = np.zeros((len(sets.class_names), width), np.float32)
         if weights and are_meaningful(request.meanings):
             names = describe(request.meanings, weights, width)
         unwanted = describe(request.unwanted, weights, width) if request.unwanted else names[:0]
     features, widths, readable = encode_sets(encoders, sets, config.views.shots)
-    encoded = Encoded(features, np.array(widths), acuities(encoders), readable, names, unwanted)
+    return encoders, Encoded(
+        features, np.array(widths), acuities(encoders), readable, names, unwanted
+    )
+
+
+def _apply_recipe(
+    request: Request, roster: Roster, copies: Copies
+) -> tuple[Conclusion, Model | None, Encoded]:
+    config, sets, (encoders, encoded) = request.config, request.sets, encode(request)
     sets.check_usable(
-        dataclasses.replace(roster, included=roster.included & readable), names.any(axis=1)
+        dataclasses.replace(roster, included=roster.included & encoded.readable),
+        encoded.names.any(axis=1),
     )
     settings = Settings(*(config.calibrated[key] for key in Settings._fields))
     fits = request.classifies and not config.encoder.trained_share
@@ -137,7 +146,10 @@ def _apply_recipe(
     if not (fits and fitted):
         return conclusion, None, encoded
     model = Model(
-        class_names=sets.class_names, encoders=encoders, head=fitted.head, text_weights=weights
+        class_names=sets.class_names,
+        encoders=encoders,
+        head=fitted.head,
+        text_weights=text_weights(config),
     )
     return conclusion, model, encoded
 

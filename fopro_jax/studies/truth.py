@@ -10,13 +10,14 @@ _BINS = 10
 
 
 def score_cleaning(labels_csv: Path, truth_csv: Path) -> dict[str, float]:
-    """`truth_csv` has the columns path, given_label, true_label and kind."""
+    """`truth_csv` has path, given_label, true_label and kind. The kind `unknown` is not scored."""
     verdicts = {row["path"]: row for _, row in read_table(labels_csv, ("path", "verdict", "score"))}
     truth = [
         row
         for _, row in read_table(
             truth_csv, ("path", "given_label", "kind"), optional=("true_label",)
         )
+        if row["kind"] != "unknown"
     ]
     return score_flags(
         flagged=np.array([verdicts[row["path"]]["verdict"] != "keep" for row in truth]),
