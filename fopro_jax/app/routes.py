@@ -42,7 +42,9 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
         app.register_error_handler(kind, _explain)
 
     def checked(row: int) -> int:
-        if request.args.get("edition") != session.edition or row >= len(session.table.files):
+        if request.args.get("edition") != session.edition or not 0 <= row < len(
+            session.table.files
+        ):
             flask.abort(404, "The run has no such file. Reload the page.")
         return row
 

@@ -28,7 +28,8 @@ from fopro_jax.recipe.rows import NO_ANSWER
 logger = logging.getLogger(__name__)
 
 ASKED = 24
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def _current(
@@ -52,6 +53,11 @@ class Session:
         edition: Names the files and classes. Rows and labels mean something only within one.
         changed: For each file whose verdict the last `apply` moved unasked, its earlier class.
     """
+
+    run: StoredRun
+    choices: Choices
+    table: Table
+    changed: dict[int, int]
 
     def __init__(self, folder: Path, moved: Mapping[str, Source]) -> None:
         self._folder, self._moved = folder, moved
@@ -118,7 +124,7 @@ class Session:
         table, before = self.table, self.choices.column
         # Where the verdict is only an answer that has been withdrawn, there is none to accept.
         is_open = (before == NO_ANSWER) & (table.reasons != "Your correction")
-        named = {
+        named: dict[str, Any] = {
             "keep": table.own,
             "drop": OUTLIER,
             "accept": np.where(is_open, table.proposed, before),
@@ -198,7 +204,7 @@ class Session:
         self._lost, self._save_problem = run.lost_inputs(), ""
         if edition != self.edition:
             self.choices = Choices(self._folder, run.catalogue)
-            self.changed: dict[int, int] = {}
+            self.changed = {}
         self.run, self.edition, self._stamp, self.searcher = run, edition, stamp, Searcher(run)
         self._show(Revision.of(run))
 

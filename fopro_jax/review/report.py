@@ -2,7 +2,6 @@
 
 import base64
 import collections
-import hashlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,7 +12,6 @@ from fopro_jax.data.roster import Role
 from fopro_jax.review import gallery
 from fopro_jax.review.class_summaries import ClassSummary, summarise_classes
 from fopro_jax.review.findings import Findings
-from fopro_jax.review.verdicts import CORRECTED
 
 _CURVE_POINTS = 300
 
@@ -25,10 +23,7 @@ def render_report(findings: Findings, thumbnails: Callable[[list[int]], Iterable
     shelves, groups = gallery.fill_shelves(findings, summaries), gallery.choose_groups(findings)
     shown = {row for shelf in shelves.values() for rows in shelf for row in rows}
     shown |= {row for _, rows in groups for row in rows}
-    corrected = [[row.path, row.label] for row in verdicts if row.reason == CORRECTED]
-    identity = (findings.origin, findings.class_names, len(verdicts), corrected)
     data = {
-        "id": hashlib.sha256(ascii(identity).encode()).hexdigest()[:16],
         "classes": [
             {
                 "name": summary.name,
@@ -43,7 +38,6 @@ def render_report(findings: Findings, thumbnails: Callable[[list[int]], Iterable
         "first": next(iter(shelves)),
         "files": _describe_files(findings, sorted(shown), thumbnails),
         "groups": groups,
-        "corrected": corrected,
         "map": findings.marks,
         "history": history[:: 1 + len(history) // _CURVE_POINTS],
     }
