@@ -95,7 +95,7 @@ def test_every_flagged_file_is_reached_and_decided_ones_make_room(bad_query, ser
     page.locator(".frame").nth(49).click(modifiers=["Shift"])
     click(page, "Drop 50")
     expect(page.locator("#said")).to_have_text("Dropped 50 files.")
-    page.get_by_label("Decided").select_option("Undecided")
+    page.get_by_label("Decided", exact=True).select_option("Undecided")
     assert paths(page) == seen[50:110]
 
 
