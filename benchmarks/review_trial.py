@@ -2,8 +2,9 @@
 
     python benchmarks/review_trial.py RUN TASK/truth.csv
 
-The user corrects the wrong verdicts of "Worth a look" from the truth, accepts the rest and applies.
-Files of kind `unknown` get no correction, and are not scored. RUN is changed.
+In each round the user corrects the wrong verdicts of "Worth a look" from the truth, accepts the
+rest and applies. With --singly, each file whose truth is known takes its own click, and the others
+are skipped. Files of kind `unknown` are not scored. RUN is changed.
 """
 
 import argparse
@@ -34,22 +35,24 @@ def f1(run: Path, truth: dict[str, dict[str, str]]) -> float:
 
 
 def one_round(page: Page, truth: dict[str, dict[str, str]], labels: dict[str, str]) -> int:
-    """Returns the number of clicks."""
+    """Returns the number of clicks. Files that already have their `labels` need none."""
     clicks = [page.get_by_role("button", name="Worth a look")]
     clicks[0].click()
     expect(page.locator("#title")).to_have_text("Worth a look")
     expect(page.locator("#grid")).to_have_attribute("aria-busy", "false")
     for card in page.locator("#grid > li").all():
         one = truth.get(card.get_attribute("aria-label") or "")
-        if one is None or one["true_label"] == labels[one["path"]]:
+        if one is None or one["true_label"] == labels.get(one["path"]):
             continue
         choice = {"": "Drop", one["given_label"]: "Keep"}.get(one["true_label"], "Move")
         clicks.append(card.get_by_role("button", name=choice))
         if choice == "Move":
             clicks.append(page.get_by_role("option", name=one["true_label"], exact=True).last)
-    clicks += [page.get_by_role("button", name=name) for name in ("Accept", "Apply")]
+    names = ("Accept", "Apply") if labels else ("Apply",)
+    clicks += [page.get_by_role("button", name=name) for name in names]
     for target in clicks[1:]:
         target.click()
+    expect(page.locator("#outcome")).to_be_visible(timeout=60_000)
     expect(page.locator("#stored")).to_contain_text("up to date", timeout=600_000)
     return len(clicks)
 
@@ -58,7 +61,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("truth", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--singly", action="store_true")
     args = parser.parse_args()
     truth = table(args.truth, "given_label", "true_label", "kind")
     truth = {path: one for path, one in truth.items() if one["kind"] != "unknown"}
@@ -70,7 +74,7 @@ def main() -> None:
         )
         page.goto(app.url)
         for number in range(1, args.rounds + 1):
-            found = table(args.run / "labels.csv", "label")
+            found = {} if args.singly else table(args.run / "labels.csv", "label")
             clicks += one_round(page, truth, {path: one["label"] for path, one in found.items()})
             print(f"| {number} | {clicks} | {f1(args.run, truth):.1%} |", flush=True)
 

@@ -12,10 +12,10 @@ def worth_asking(
 ) -> np.ndarray:
     """Up to `most` of the rows, the best first, by probabilities [N] and features [N, D].
 
-    With doubts u = sqrt(p (1 - p)) and squared cosines K, a file is worth u_i sum_j K_ij u_j. Each
+    With doubts u = p (1 - p) and squared cosines K, a file is worth u_i sum_j K_ij u_j. Each
     one that is taken settles the others by its likeness to them: u <- u (1 - K_i).
     """
-    doubts = np.sqrt(scores * (1 - scores)) + 1e-3
+    doubts = scores * (1 - scores) + 1e-3
     pool = rows[np.argsort(-doubts[rows], kind="stable")[:_POOL]]
     if not len(pool):
         return pool

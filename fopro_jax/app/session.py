@@ -58,6 +58,7 @@ class Session:
     choices: Choices
     table: Table
     changed: dict[int, int]
+    _passed: np.ndarray
 
     def __init__(self, folder: Path, moved: Mapping[str, Source]) -> None:
         self._folder, self._moved = folder, moved
@@ -108,12 +109,9 @@ class Session:
         if only != "asking":
             return rows
         rows = rows[(self.choices.column[rows] == NO_ANSWER) & self.table.readable[rows]]
-        if view.source == Role.UNLABELLED.source:
-            turns = np.array(self.revision.to_label, int)
-            return turns[np.isin(turns, rows)][:ASKED]
-        if self.run.encoded is None:
-            return rows[np.argsort(abs(self.table.scores[rows] - 0.5), kind="stable")[:ASKED]]
-        return worth_asking(rows, self.table.scores, self.run.encoded.features, ASKED)
+        fresh = rows[~np.isin(rows, self._passed)]
+        self._offered = self._ask(fresh if len(fresh) else rows, view)
+        return self._offered
 
     @_current
     def decide(
@@ -157,6 +155,9 @@ class Session:
         self._show(judge_again(self.run, answers))
         moved = (self.table.proposed != before.proposed) & (self.choices.column == NO_ANSWER)
         self.changed = {row: int(before.proposed[row]) for row in np.flatnonzero(moved).tolist()}
+        # A user who went past a file could not tell, and is not to be asked again and again.
+        reached = np.flatnonzero(self.choices.column[self._offered] != NO_ANSWER).max(initial=0)
+        self._passed = np.union1d(self._passed, self._offered[:reached])
         if self._saving:
             self._saving.cancel()  # Only if it has not begun.
         self._saving = self._saver.submit(train_again, self.run, answers)
@@ -167,6 +168,14 @@ class Session:
         if self._saving and not self._saving.done():
             logger.info("Saving the run. Your answers are safe even if you stop this.")
         self._saver.shutdown()
+
+    def _ask(self, rows: np.ndarray, view: View) -> np.ndarray:
+        if view.source == Role.UNLABELLED.source:
+            turns = np.array(self.revision.to_label, int)
+            return turns[np.isin(turns, rows)][:ASKED]
+        if self.run.encoded is None:
+            return rows[np.argsort(abs(self.table.scores[rows] - 0.5), kind="stable")[:ASKED]]
+        return worth_asking(rows, self.table.scores, self.run.encoded.features, ASKED)
 
     def _check(self, edition: str, rows: list[int], labels: list[int]) -> None:
         if edition != self.edition:
@@ -205,6 +214,7 @@ class Session:
         if edition != self.edition:
             self.choices = Choices(self._folder, run.catalogue)
             self.changed = {}
+            self._offered = self._passed = np.zeros(0, int)
         self.run, self.edition, self._stamp, self.searcher = run, edition, stamp, Searcher(run)
         self._show(Revision.of(run))
 

@@ -74,9 +74,8 @@ def train_again(run: StoredRun, answers: dict[int, int]) -> None:
             f"Pictures have changed or moved since the run, such as {first_few(changed, 1)}. Run "
             "its command again, which obeys your answers."
         )
-    if read_json(locate(run.folder, "config.json")) | {"corrections": ""} != run.record | {
-        "corrections": ""
-    }:
+    obeying = {"corrections": kept_corrections.digest(answers)}
+    if read_json(locate(run.folder, "config.json")) | obeying != run.record | obeying:
         raise FoproError(f"Another command has changed {run.folder}. Apply your answers again.")
     request = Request(
         classifies=run.record["job"] == "train",
@@ -86,8 +85,7 @@ def train_again(run: StoredRun, answers: dict[int, int]) -> None:
         meanings=asked["names"] or sets.class_names,
         unwanted=asked["unwanted"],
     )
-    record = run.record | {"corrections": kept_corrections.digest(answers)}
-    with run_folder.claim(run.folder, record, overwrite=False) as claim:
+    with run_folder.claim(run.folder, run.record | obeying, overwrite=False) as claim:
         if claim.folder:
             with products(run.config.precision):
                 carry_out(request, claim.folder, run.folder)

@@ -20,7 +20,7 @@ from fopro_jax.cli.main import main
 from fopro_jax.data.roster import OUTLIER, Reason
 from fopro_jax.errors import FoproError
 from fopro_jax.jobs import run_folder
-from fopro_jax.jobs.revising import judge_again, train_again
+from fopro_jax.jobs.revising import Revision, judge_again, train_again
 from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.review.verdicts import _explain
 
@@ -86,6 +86,18 @@ def test_the_answers_shown_are_those_that_training_stores(run):
     assert after.answers == answers
     held_out = [one.path for one in revision.files if one.held_out]
     assert held_out == ["blue/leak.jpg"]  # Its twin is dropped, so blue/1.jpg trains.
+
+
+def test_files_that_were_gone_past_are_not_asked_again(bad_query, monkeypatch):
+    monkeypatch.setattr("fopro_jax.app.session.train_again", Mock())
+    monkeypatch.setattr("fopro_jax.app.session.judge_again", lambda run, _: Revision.of(run))
+    session, view = Session(bad_query, {}), View(source="web")
+    asked = session.rows(view, "asking").tolist()
+    session.decide(session.edition, [asked[5]], "drop")
+    session.apply()
+    again = set(session.rows(view, "asking").tolist())
+    assert not again & set(asked[:6])
+    assert again & set(asked[6:])
 
 
 def test_a_save_that_fails_is_reported_and_can_be_tried_again(run):

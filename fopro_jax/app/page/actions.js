@@ -109,7 +109,7 @@ function showButtons() {
   byId("stored").className = saving ? "busy" : "";
   byId("stored").textContent = [
     answers.size && `${counted(answers.size, "answer")} saved.`,
-    saving && "Storing the new verdicts and model…",
+    saving && "Storing the model…",
     answers.size && !(saving || pending || saveProblem) && "The run is up to date.",
     pending && !can.apply && "Run your command again to train on them.",
   ].filter(Boolean).join(" ");

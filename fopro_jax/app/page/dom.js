@@ -21,6 +21,5 @@ export function shorten(names) {
     const letters = [...name];
     return letters.length > 36 ? [...letters.slice(0, 17), "…", ...letters.slice(-17)].join("") : name;
   });
-  const uses = Map.groupBy(short, (name) => name);
-  return short.map((name, at) => (uses.get(name).length > 1 ? names[at] : name));
+  return short.map((name, at) => (short.indexOf(name) === short.lastIndexOf(name) ? name : names[at]));
 }

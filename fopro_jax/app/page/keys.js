@@ -18,11 +18,13 @@ function choose(choice, isShifted) {
   if (row !== undefined) decide([row], choice, () => advances && moveTo(store.at + 1));
 }
 
-function actionFor({ key, shiftKey, ctrlKey, metaKey, target }) {
+function actionFor({ key, shiftKey, ctrlKey, metaKey, repeat, target }) {
   const [name, file, isLarge] = [key.toLowerCase(), shownFile(), byId("detail").open];
   if (name === "z") return shiftKey ? redo : undo;
   if (ctrlKey || metaKey) return name === "a" && !isLarge && (() => select(store.rows));
-  if (name in CHOICES) return () => choose(CHOICES[name], shiftKey);
+  // A key that is held down, or pressed before the files have come, would decide on files unseen.
+  const isBlind = repeat || byId("grid").ariaBusy === "true";
+  if (name in CHOICES) return () => isBlind || choose(CHOICES[name], shiftKey);
   const step = (by) => () => moveTo(store.at + by, shiftKey && !isLarge);
   const anywhere = {
     arrowleft: step(-1),

@@ -19,7 +19,7 @@ function heading({ source, only, words, like, group, label, reason }) {
   if (like) return [`Files like ${store.files.get(Number(like)).path}`, howMany];
   if (only === "changed") return ["Changed by your answers", "Verdicts that moved when you last applied."];
   if (only === "asking" && source === "web") {
-    return ["Worth a look", "Your answers on these would help most. Correct the wrong verdicts, accept the rest, and apply."];
+    return ["Worth a look", "Answers on these would help most. Skip those that you are unsure of, then apply."];
   }
   if (only === "asking") return ["Worth labelling", SOURCES.unlabelled[1]];
   if (group) return [Number(group) ? "A set of copies" : "Copies", "Copies of a picture lie side by side, and count once."];
@@ -61,7 +61,6 @@ on("edition", (isUpdate) => {
   label.replaceChildren(new Option("Any class", ""), ...names.map((name, at) => new Option(name, at)));
   reason.replaceChildren(new Option("Any reason", ""), ...reasons.map((name) => new Option(name)));
   byId("search").hidden = !can.words;
-  byId("words").placeholder = "Search the pictures: soup, a drawing, text…";
   Object.assign(store, { files: new Map(), rows: [], selected: new Set() });
   byId("grid").replaceChildren();
   // The rows and classes in the address belong to the earlier files.
