@@ -63,10 +63,11 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
     def rows() -> dict[str, Any]:
         get = request.args.get
         found, most = session.rows(_view(), get("only", "")), get("most", _FOUND, type=int)
+        readable = found[session.table.readable[found]]
         if (row := get("like", type=int)) is not None:
-            found = session.searcher.like(checked(row), found, most)
+            found = session.searcher.like(checked(row), readable, most)
         elif words := get("words", "").strip():
-            found = session.searcher.matching(words, found, most)
+            found = session.searcher.matching(words, readable, most)
         return {"rows": found.tolist()}
 
     @app.get("/api/files")
@@ -82,7 +83,8 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
         trusted = everyone[(session.table.roles != Role.WEB) & (labels == label)]
         nearest = everyone[:0]
         if session.searcher.abilities()["like"] and session.table.readable[row]:
-            nearest = session.searcher.like(row, np.delete(everyone, row), _STRIP)
+            others = everyone[session.table.readable & (everyone != row)]
+            nearest = session.searcher.like(row, others, _STRIP)
         return {"trusted": describe(trusted[:_STRIP]), "nearest": describe(nearest)}
 
     @app.get("/pictures/<int:row>/<any(small, large):size>")

@@ -21,6 +21,8 @@ class Searcher:
 
     def __init__(self, run: StoredRun) -> None:
         self._run, self._encoding = run, threading.Lock()
+        # NumPy multiplies float32 many times faster than the stored float16.
+        self._points = run.encoded.features.astype(np.float32) if run.encoded else None
 
     def abilities(self) -> dict[str, bool]:
         has_features = self._run.encoded is not None
@@ -56,14 +58,11 @@ class Searcher:
     def _classifier(self) -> Classifier:
         return load(self._run.folder)
 
-    @functools.cached_property
+    @property
     def _features(self) -> np.ndarray:
-        """In float32, since NumPy multiplies float16 a hundred times slower."""
-        if self._run.encoded is None:
+        if self._points is None:
             raise FoproError("This run stored no features. Train with the default method.")
-        return self._run.encoded.features.astype(np.float32)
+        return self._points
 
     def _nearest(self, vector: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:
-        assert self._run.encoded
-        rows = rows[self._run.encoded.readable[rows]]
         return rows[np.argsort(-(self._features @ vector)[rows], kind="stable")[:most]]

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fopro_jax.app.asking import worth_asking
 from fopro_jax.app.choices import Choices
 from fopro_jax.app.searching import Searcher
 from fopro_jax.app.views import REASONS, Table, View
+from fopro_jax.cpu import usable_cores
 from fopro_jax.data.roster import OUTLIER, Role
 from fopro_jax.data.sources import Source
 from fopro_jax.data.stores import file_stamp
@@ -152,7 +154,9 @@ class Session:
         if self.choices.problem:
             raise FoproError(self.choices.problem)
         before, answers = self.table, self.choices.by_row
-        self._show(judge_again(self.run, answers))
+        # BLAS threads wait for each other, so they crawl if a save or the browser holds a core.
+        with threadpool_limits(max(usable_cores(32) // 2, 1), "blas"):
+            self._show(judge_again(self.run, answers))
         moved = (self.table.proposed != before.proposed) & (self.choices.column == NO_ANSWER)
         self.changed = {row: int(before.proposed[row]) for row in np.flatnonzero(moved).tolist()}
         # A user who went past a file could not tell, and is not to be asked again and again.
