@@ -107,7 +107,7 @@ def hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, np.ndar
     """Compares all images of all sets, and keeps leaks and ambiguous copies out of training."""
     sketches = sketch_all([*sets.by_role.values(), *sets.tests.values()])
     test_paths = [path for images in sets.tests.values() for path in images.paths]
-    readable = sketches["size"][: len(roster)].all(axis=1)
+    readable = np.all(sketches["size"][: len(roster)], axis=1)
     leaders = duplicates.group_copies(sketches)
     return *hold_out(leaders, roster, readable, test_paths, sets.class_names), sketches
 

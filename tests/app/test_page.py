@@ -203,12 +203,13 @@ def test_a_spreadsheet_loses_nothing(run, serve, visit, table):
 
 @pytest.mark.parametrize("width", [360, 1280])
 def test_long_names_differ_and_nothing_leaves_the_screen(bad_query, serve, visit, width):
+    (bad_query / "model").mkdir()  # So that the header has all its buttons.
     page = visit(serve(bad_query).url, "source=web")
     page.set_viewport_size({"width": width, "height": 700})
     assert len(set(page.locator("#grid .name span").all_inner_texts())) == 2
     choose(page, paths(page)[0], "Keep")
     cut = "all => all.filter(node => node.scrollWidth > node.clientWidth).map(node => node.id)"
-    boxes = page.locator("html, #scroller, #side, #grid > li, dialog, #facts")
+    boxes = page.locator("html, #scroller, #side, #grid > li, dialog, #facts, button")
     for control in page.locator("header button:visible, footer button:visible").all():
         expect(control).to_be_in_viewport(ratio=1)
     for key in ("Enter", "m"):

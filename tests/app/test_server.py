@@ -150,6 +150,23 @@ def test_a_trainers_run_can_be_corrected(task, tmp_path, table):
     assert len(call("/api/predict", "POST", data=photo).json["top"]) == 3
 
 
+@pytest.mark.parametrize("form", ["list", "one class"])
+def test_a_cleaned_list_or_folder_can_be_reviewed(task, tmp_path, table, form):
+    web, run = task.root / "web/<b>red", tmp_path / "run"
+    if form == "list":
+        rows = (f"{file},{file.parent.name}\n" for file in task.root.glob("web/*/?.jpg"))
+        (web := tmp_path / "list.csv").write_text("path,label\n" + "".join(rows))
+    fopro_jax.clean(web, workdir=run, config=StoredRun.open(task.trained, {}).config)
+    session, _, call = connect(run)
+    assert call("/pictures/0/small").mimetype == "image/jpeg"
+    session.decide(session.edition, [0], "drop")
+    session.apply()
+    session.close()
+    state = session.state()
+    assert (state["saveProblem"], state["lost"], state["can"]["predict"]) == ("", [], False)
+    assert table(run / "labels.csv")[f"web:{session.table.files[0].path}"] == ("outlier", "")
+
+
 def test_what_is_no_run_says_what_to_do(run, serve, tmp_path, capsys):
     released = Path(__file__).parents[1] / "fixtures/format_1/project/corrected"
     for arguments, advice in [
