@@ -13,7 +13,8 @@ from fopro_jax.recipe.likeness import Neighbours, in_chunks
 _BEST_SHARE, _KIN, _KIN_SAMPLE = 0.3, 20, 4096
 # How far a bad query falls short: in likeness to the photos, as a share of what sets a class's
 # best files apart from all others; and in kinship, in deviations of those files.
-_UNLIKE, _FOREIGN = 0.8, 6.0
+_UNLIKE, _FOREIGN = 0.8, 3.0
+_FOREIGN_IF_NAMED = 7.0  # A name finds the less plain cases, with fewer false alarms.
 _FEWEST = 8
 
 
@@ -22,6 +23,7 @@ def foreign_logits(
     shown: np.ndarray,
     likeness: np.ndarray,
     unrelated: float,
+    is_named: np.ndarray,
     counts: np.ndarray,
     is_junk: np.ndarray,
     neighbours: Neighbours,
@@ -33,6 +35,7 @@ def foreign_logits(
         shown: int[N], each file's likeliest class.
         likeness: [N], its cosine with that class's trusted photos, or NaN.
         unrelated: That cosine for any file and any class, on average.
+        is_named: bool[N], whether a name describes the file's class.
         counts: bool[N], the files to go by.
         is_junk: bool[N], as far as is known. Junk is nobody's kin.
     """
@@ -60,10 +63,9 @@ def foreign_logits(
     unlike = (level(likeness) - likeness) / signal
     kin = smoothed(kinship(features, shown, counts & ~is_junk))
     gaps = level(kin) - kin
-    foreign = gaps / (
-        1.48 * np.median(abs(gaps[is_best & is_judged])) + 1e-3
-    )  # A robust deviation.
-    return np.where(is_judged, 8 * (np.minimum(unlike / _UNLIKE, foreign / _FOREIGN) - 1), -np.inf)
+    deviation = 1.48 * np.median(abs(gaps[is_best & is_judged])) + 1e-3
+    foreign = gaps / deviation / np.where(is_named, _FOREIGN_IF_NAMED, _FOREIGN)
+    return np.where(is_judged, 8 * (np.minimum(unlike / _UNLIKE, foreign) - 1), -np.inf)
 
 
 def kinship(features: np.ndarray, shown: np.ndarray, counts: np.ndarray) -> np.ndarray:

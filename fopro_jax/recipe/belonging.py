@@ -14,7 +14,7 @@ from fopro_jax.recipe.by_class import class_sums, ranks_in_class
 
 # In deviations: how far short a file of no class falls, and how low a whole class may lie.
 _NEAREST, _FARTHEST, _LOWEST_CLASS = 2.0, 10.0, 2.5
-_ODD_SHARE = 0.03  # Of right files, which spread twice as wide.
+_ODD_SHARE = 0.05  # Of right files, which spread twice as wide.
 # The mean and deviation that a standard normal seems to have under `core_weights`.
 _SHY_MEAN = (1 / np.sqrt(2 * np.pi) - 1 / np.sqrt(8 * np.pi)) / (1 / 2 + 1 / np.sqrt(8))
 _SHY_SPREAD = np.sqrt((1 / 2 + 1 / np.sqrt(32)) / (1 / 2 + 1 / np.sqrt(8)) - _SHY_MEAN**2)

@@ -75,8 +75,9 @@ class Evidence:
         """
         features, with_photos = web.features[:, -web.widths[-1] :], self.photo_cosines[-1]
         shown, own = pick(self.candidates, best), pick(with_photos, best)
+        is_named = ~np.isnan(pick(self.name_cosines, best))
         return foreign_logits(
-            features, shown, own, self.unrelated, web.counts, is_junk, self.neighbours
+            features, shown, own, self.unrelated, is_named, web.counts, is_junk, self.neighbours
         )
 
     def measures(self, best: np.ndarray, prototype_cosines: np.ndarray) -> Measures:
