@@ -28,12 +28,14 @@ class Measures(NamedTuple):
         spread_limits: [2, M], on the deviation of right files, if the encoder sets any; or NaN.
         sums: [V, M], the weights of each sum in which a file may fall short.
         is_anchored: bool[V], the sums that a folder's own files have no say in.
+        floors: [N], the lowest that each file may stand.
     """
 
     values: np.ndarray
     spread_limits: np.ndarray
     sums: np.ndarray
     is_anchored: np.ndarray
+    floors: np.ndarray
 
 
 def first_core(measures: Measures, classes: np.ndarray) -> np.ndarray:
@@ -81,7 +83,8 @@ def standing(measures: Measures, classes: np.ndarray, core: np.ndarray) -> np.nd
     sums = has[:, None] * measures.sums
     deviations = np.sqrt(np.sum(sums @ correlation * sums, axis=2))
     scores = np.einsum("nvm,nm->nv", sums, gaps / spreads) / (deviations + 1e-9)
-    return np.where(deviations > 0, scores * spread + mean, np.nan)
+    scores = np.maximum(scores * spread + mean, measures.floors[:, None])
+    return np.where(deviations > 0, scores, np.nan)
 
 
 def log_ratio(scores: np.ndarray) -> np.ndarray:

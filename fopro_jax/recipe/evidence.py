@@ -10,7 +10,7 @@ import numpy as np
 from fopro_jax.recipe import likeness
 from fopro_jax.recipe.bad_queries import foreign_logits
 from fopro_jax.recipe.belonging import Measures
-from fopro_jax.recipe.by_class import class_sums
+from fopro_jax.recipe.by_class import class_sums, ranks_in_class
 from fopro_jax.recipe.rows import Rows
 from fopro_jax.recipe.whitening import encoder_scales, mean_variance, whitening_matrix
 from fopro_jax.vectors import unit_rows
@@ -18,6 +18,7 @@ from fopro_jax.vectors import unit_rows
 _CANDIDATES, _NEIGHBOURS, _RIDGE = 16, 10, 2.0
 # SigLIP 2's cosines between a text and its pictures deviate by this, or up to so many times it.
 _TEXT_SPREAD, _WIDEST = 0.013, 1.5
+_VOUCHED_SHARE = 1 / 3
 _NAME, _PHOTOS, _WEB, _UNWANTED = range(4)
 
 
@@ -87,8 +88,13 @@ class Evidence:
         columns = [*(pick(table, best) for table in by_class), self.centrality]
         values = np.column_stack([*columns, -self.unwanted_cosines])
         # Being wrong goes with a look, and one picture's measures are noisy.
-        alike = self.neighbours.among(pick(self.candidates, best))
+        shown = pick(self.candidates, best)
+        alike = self.neighbours.among(shown)
         values = (values + alike.average(values, values)) / 2
+        # Where no name speaks for a look that is rare in its folder, the photos do.
+        with_photos = values[:, encoders]
+        ranks = ranks_in_class(-np.nan_to_num(with_photos), shown) / np.bincount(shown)[shown]
+        is_vouched = np.isnan(values[:, 0]) & ~np.isnan(with_photos) & (ranks < _VOUCHED_SHARE)
         is_present = ~np.isnan(values).all(axis=0)
         kinds = np.repeat([_NAME, _PHOTOS, _WEB, _UNWANTED], [1, encoders, 2, texts])[is_present]
 
@@ -110,6 +116,7 @@ class Evidence:
             spread_limits=np.where((kinds == _NAME) | (kinds == _UNWANTED), spreads, np.nan),
             sums=sums,
             is_anchored=np.sum(sums[:, kinds == _WEB], axis=1) == 0,
+            floors=np.where(is_vouched, -1.0, -np.inf),
         )
 
 

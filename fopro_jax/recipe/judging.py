@@ -22,6 +22,8 @@ from fopro_jax.recipe.weighing import fit_weights
 _ROUNDS, _STEPS = 8, 3
 _FEWEST_FILES = 4  # Fewer make no prototype worth judging by.
 _FOLDER_PRIOR = 10  # The files by which a folder's own junk rate starts to outweigh that of all.
+# Labels cannot tell sure sources and many slips from vague sources and few. This prior can.
+_TOTAL_WEIGHT = 8.0
 _TYPICAL = -2.0  # In deviations.
 
 
@@ -65,16 +67,16 @@ def judge_files(
 
     # `shares` are of the classes, if the file shows one; `junk` is the chance that it does not.
     shares, junk = obeying(as_given), is_dropped * 1.0
-    filing = slips.even_slips(slips.FIRST_RATE, web.classes)
+    filing = slips.even_slips(slips.FIRST_RATE, web.classes)[candidates, web.labels[:, None]]
     for turn in range(_ROUNDS):
         counts = ((1 - junk) * web.counts)[:, None]
         scores, prototype_cosines = evidence.class_scores(shares * counts)
-        likelihoods, fitted = filing[candidates, web.labels[:, None]], counts[:, 0] > 0.5
-        prior = np.full(scores.shape[2], 0.5)
-        weights = fit_weights(scores[fitted], likelihoods[fitted], prior, spread=1.5)
+        fitted, sources = counts[:, 0] > 0.5, scores.shape[2]
+        prior = np.full(sources, _TOTAL_WEIGHT / sources)
+        weights = fit_weights(scores[fitted], filing[fitted], prior, spread=1.5)
         chances = softmax(scores @ weights, axis=1)
         for _ in range(_STEPS):
-            joint = chances * filing[candidates, web.labels[:, None]]
+            joint = chances * filing
             shares = obeying(joint / joint.sum(axis=1, keepdims=True))
             filing = slips.fit_slips(candidates, shares * counts, web.classes)
 

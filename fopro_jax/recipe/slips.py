@@ -15,12 +15,13 @@ def even_slips(rate: float, classes: int) -> np.ndarray:
 
 
 def fit_slips(candidates: np.ndarray, shares: np.ndarray, classes: int) -> np.ndarray:
-    """P(label | true class) [C, C]: expected counts, shrunk towards even slips.
+    """P(label | each candidate) [N, k]: expected counts, shrunk towards even slips.
 
-    candidates int[N, k] has each file's label first; shares [N, k] is its chance of each.
+    candidates int[N, k] has each file's label first; shares [N, k] is its chance of each. A file is
+    left out of its own counts, or a doubt about it would confirm itself.
     """
     pairs = candidates * classes + candidates[:, :1]
     counts = np.bincount(pairs.ravel(), shares.ravel(), classes**2).reshape(classes, classes)
     rate = (counts.sum() - np.trace(counts) + _FILES * FIRST_RATE) / (counts.sum() + _FILES)
     table = counts + _FILES_PER_CLASS * even_slips(rate, classes)
-    return (table / table.sum(axis=1, keepdims=True)).astype(np.float32)
+    return (table.ravel()[pairs] - shares) / (table.sum(axis=1)[candidates] - shares)

@@ -3,11 +3,11 @@ import dataclasses
 import numpy as np
 import pytest
 from scipy.special import softmax
-from world import World, accuracy, answering, fit
 
 from fopro_jax.data.roster import OUTLIER, Role
 from fopro_jax.recipe import head as heads
 from fopro_jax.studies.truth import calibration_error
+from tests.recipe.world import World, accuracy, answering, fit
 
 
 def hard(seed=0, classes=8):
@@ -66,7 +66,7 @@ def test_a_useless_scrape_is_seen_to_be_useless():
 
 
 def test_unlabelled_photos_help_and_a_lopsided_pool_does_no_harm():
-    world = World(spread=2.5, gap=1.8)
+    world = World(spread=3, gap=2.5)
     labels, (pool, classes), exam = world.each(40), world.exam(30), world.exam()
     web, strangers = world.web(labels), world.around(world.directions(30))
     none, whole, third = (

@@ -5,7 +5,6 @@ import pytest
 import scipy.linalg
 import scipy.stats
 from scipy.special import softmax
-from world import unit
 
 from fopro_jax.recipe import anchoring, belonging, likeness, slips
 from fopro_jax.recipe.by_class import ranks_in_class
@@ -13,6 +12,7 @@ from fopro_jax.recipe.estimate import wilson
 from fopro_jax.recipe.weighing import fit_weights
 from fopro_jax.recipe.whitening import whitening_matrix
 from fopro_jax.studies.truth import calibration_error
+from tests.recipe.world import unit
 
 
 @pytest.fixture(params=range(3))
@@ -72,17 +72,16 @@ def test_fitted_slips_are_those_that_drew_the_labels(rng):
     table, shown = softmax(3 * np.eye(3) + rng.normal(size=(3, 3)), 1), rng.integers(0, 3, 9000)
     labels = np.argmax(np.log(table)[shown] + rng.gumbel(size=(9000, 3)), axis=1)
     candidates = (labels[:, None] + np.arange(3)) % 3
-    found = slips.fit_slips(candidates, candidates == shown[:, None], 3)
-    np.testing.assert_allclose(found, table, atol=0.03)
+    found = slips.fit_slips(candidates, 1.0 * (candidates == shown[:, None]), 3)
+    np.testing.assert_allclose(found, table[candidates, labels[:, None]], atol=0.03)
 
 
 @pytest.mark.parametrize("junk", [0, 0.4])
 def test_the_standing_of_right_files_is_standard_normal_beside_any_junk(rng, junk):
     classes, is_junk = rng.integers(0, 4, 8000), rng.random(8000) < junk
     values = 0.3 * (rng.normal(size=8000) + classes - 6 * is_junk)[:, None]
-    measures = belonging.Measures(
-        values, np.full((2, 1), np.nan), np.ones((1, 1)), np.ones(1, bool)
-    )
+    limits, floors = np.full((2, 1), np.nan), np.full(8000, -np.inf)
+    measures = belonging.Measures(values, limits, np.ones((1, 1)), np.ones(1, bool), floors)
     core = belonging.first_core(measures, classes) * 1.0
     for _ in range(30):
         standing = belonging.standing(measures, classes, core)

@@ -20,7 +20,7 @@ def unit(rows):
 
 
 class World:
-    """`spread` is the scatter in a class, and `gap` how far a class's photos lie from its folder."""
+    """`spread` is the scatter in a class, and `gap` how far its photos lie from its folder."""
 
     def __init__(self, classes=8, seed=0, width=192, spread=1.0, gap=0.5):
         self.rng, self.classes = np.random.default_rng(seed), classes
