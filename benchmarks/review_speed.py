@@ -127,9 +127,11 @@ def browse(browser: Browser, run: Path) -> dict[str, float]:
         everything = page.get_by_role("button", name="All web files").element_handle()
         times["All files, by doubt"] = seconds(page, lambda: everything.dispatch_event("click"))
         verdicts = page.get_by_label("Verdict").element_handle()
-        times["A filter"] = seconds(page, lambda: verdicts.select_option("outlier", force=True))
+        times["A filter"] = seconds(page, lambda: verdicts.select_option("keep", force=True))
         times["A search by likeness"] = seconds(page, lambda: page.keyboard.press("l"))
-        times["Saving a choice"] = seconds(page, lambda: page.keyboard.press("k"), ".decided")
+        times["Saving the first choice"] = seconds(
+            page, lambda: page.keyboard.press("k"), ".decided"
+        )
     (run / "corrections.csv").unlink()
     return times
 

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -46,6 +47,16 @@ def _current(
             return method(self, *args, **kwargs)
 
     return wrapped
+
+
+def _sparing_cores() -> threadpool_limits:
+    """BLAS threads wait for each other, so they crawl if a save or the browser holds a core."""
+    return threadpool_limits(max(usable_cores(32) // 2, 1), "blas")
+
+
+def _save(run: StoredRun, answers: dict[int, int]) -> None:
+    time.sleep(1)  # The page draws the new verdicts first, since training takes every core.
+    train_again(run, answers)
 
 
 class Session:
@@ -154,8 +165,7 @@ class Session:
         if self.choices.problem:
             raise FoproError(self.choices.problem)
         before, answers = self.table, self.choices.by_row
-        # BLAS threads wait for each other, so they crawl if a save or the browser holds a core.
-        with threadpool_limits(max(usable_cores(32) // 2, 1), "blas"):
+        with _sparing_cores():
             self._show(judge_again(self.run, answers))
         moved = (self.table.proposed != before.proposed) & (self.choices.column == NO_ANSWER)
         self.changed = {row: int(before.proposed[row]) for row in np.flatnonzero(moved).tolist()}
@@ -164,7 +174,7 @@ class Session:
         self._passed = np.union1d(self._passed, self._offered[:reached])
         if self._saving:
             self._saving.cancel()  # Only if it has not begun.
-        self._saving = self._saver.submit(train_again, self.run, answers)
+        self._saving = self._saver.submit(_save, self.run, answers)
         self._save_problem = ""
 
     def close(self) -> None:
@@ -179,7 +189,8 @@ class Session:
             return turns[np.isin(turns, rows)][:ASKED]
         if self.run.encoded is None:
             return rows[np.argsort(abs(self.table.scores[rows] - 0.5), kind="stable")[:ASKED]]
-        return worth_asking(rows, self.table.scores, self.run.encoded.features, ASKED)
+        with _sparing_cores():
+            return worth_asking(rows, self.table.scores, self.run.encoded.features, ASKED)
 
     def _check(self, edition: str, rows: list[int], labels: list[int]) -> None:
         if edition != self.edition:

@@ -30,7 +30,8 @@ class Shelf(NamedTuple):
 
 def thumbnail(data: bytes, side: int = _SIDE, quality: int = 70) -> bytes:
     """An image file as a small JPEG. Raises UnreadableImage."""
-    image, stream = decode_image(data, min_side=side), io.BytesIO()
+    # `side` is the long one, so a usual photo can decode at a smaller scale.
+    image, stream = decode_image(data, min_side=max(2 * side // 3, _SIDE)), io.BytesIO()
     image.thumbnail((side, side), Image.Resampling.BILINEAR)
     image.save(stream, "JPEG", quality=quality if max(image.size) == side else 90, comment=b"")
     return stream.getvalue()

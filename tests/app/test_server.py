@@ -89,7 +89,7 @@ def test_the_answers_shown_are_those_that_training_stores(run):
 
 
 def test_files_that_were_gone_past_are_not_asked_again(bad_query, monkeypatch):
-    monkeypatch.setattr("fopro_jax.app.session.train_again", Mock())
+    monkeypatch.setattr("fopro_jax.app.session._save", Mock())
     monkeypatch.setattr("fopro_jax.app.session.judge_again", lambda run, _: Revision.of(run))
     session, view = Session(bad_query, {}), View(source="web")
     asked = session.rows(view, "asking").tolist()
