@@ -93,11 +93,11 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
         seen.save(folder)
     if encoded:
         encoded.save(folder)
-    for key, value in {"steps": 0, "resumed_from_step": 0, "history": []}.items():
+    untrained = {"devices": jax.device_count(), "steps": 0, "resumed_from_step": 0, "history": []}
+    for key, value in untrained.items():
         findings.metrics[key] = findings.metrics.pop(key, value)
     findings.metrics.update(
         method=config.method,
-        devices=jax.device_count(),
         seconds=round(time.monotonic() - started, 1),
     )
     write_results(folder, findings, sets, run)

@@ -41,7 +41,7 @@ def estimate_accuracy(
     truth, classes = labels[is_scored], len(head.names)
     sizes = np.bincount(truth, minlength=classes)
     weights = 1 / sizes[truth] / np.count_nonzero(sizes)
-    with_names = head.cosines(features)[1]
+    with_names = head.name_cosines(features)
 
     def accuracy(one: Head, with_prototypes: np.ndarray, with_names: np.ndarray) -> float:
         logits = one.scores(np.nan_to_num(with_prototypes), with_names) + one.log_priors

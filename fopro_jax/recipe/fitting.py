@@ -77,8 +77,8 @@ def fit_classifier(
         head, cosines[is_right] = _with_photos(
             unaided, photos.take(is_right), features[is_right], unlabelled
         )
-    known = head.scores(cosines, head.cosines(features)[1])[is_right].max(axis=1)
-    head = head._replace(familiarity=_familiarity(head, probes, known[~np.isnan(known)]))
+    known = head.scores(cosines, head.name_cosines(features))[is_right].max(axis=1)
+    head = head._replace(familiarity=_familiarity(head, *probes, known[~np.isnan(known)]))
 
     def spread(values: np.ndarray, default: float) -> np.ndarray:
         everyone = np.full((len(trusted), *values.shape[1:]), default, values.dtype)
@@ -99,8 +99,8 @@ def fit_classifier(
 
 def _from_the_web(
     rows: Rows, beliefs: Beliefs, names: np.ndarray, settings: Settings
-) -> tuple[Head, np.ndarray]:
-    """The head before any photo, and the features of a sample of right web files."""
+) -> tuple[Head, tuple[np.ndarray, np.ndarray]]:
+    """The head before any photo, and a sample of right web files: points, and name cosines."""
     web, classes = rows.of(Role.WEB), rows.classes
     shares, scales = (
         beliefs.shares * web.counts[:, None],
@@ -145,14 +145,16 @@ def _from_the_web(
     )
     right = np.flatnonzero(shares.sum(axis=1) > 0.5)
     probes = web.take(right[:: 1 + len(right) // _PROBES] if len(right) else np.zeros(1, int))
-    with_prototypes, with_names = head.cosines(probes.features)
+    points, with_names = probes.features @ projection, head.name_cosines(probes.features)
     likelihoods = slips.even_slips(slips.FIRST_RATE, classes)[probes.labels]
     (alone,) = fit_weights(with_names[..., None], likelihoods, np.array([120.0]), 0.7)
     weights = np.array([_IMAGE_WEIGHT, _NAME_SHARE * alone], np.float32)
-    head = head._replace(trust=Trust(weights, _name_per_image(head, with_prototypes, with_names)))
-    return head._replace(
-        familiarity=_familiarity(head, probes.features, np.zeros(0))
-    ), probes.features
+    slope, sample = (
+        _name_per_image(head, head.anchors.cosines(points), with_names),
+        (points, with_names),
+    )
+    head = head._replace(trust=Trust(weights, slope))
+    return head._replace(familiarity=_familiarity(head, *sample, np.zeros(0))), sample
 
 
 def _with_photos(
@@ -160,7 +162,7 @@ def _with_photos(
 ) -> tuple[Head, np.ndarray]:
     """The head that weighs its sources as held-out photos advise, and their cosines [S, C]."""
     head = unaided._replace(photos=photos, anchors=anchor(unaided.web, photos))
-    cosines, with_names = held_out.held_out_cosines(head, unlabelled), head.cosines(features)[1]
+    cosines, with_names = held_out.held_out_cosines(head, unlabelled), head.name_cosines(features)
     is_scored = ~np.isnan(cosines).any(axis=1)
     scored = cosines[is_scored], with_names[is_scored]
     if is_scored.any():
@@ -182,7 +184,7 @@ def _check_photos(
 ) -> tuple[np.ndarray, np.ndarray, dict[int, int]]:
     """Each photo's chance of being right [S], the logits that say so [S, C], and mismatches."""
     labels, classes = head.photos.labels, len(head.names)
-    logits = head.scores(cosines, head.cosines(features)[1])
+    logits = head.scores(cosines, head.name_cosines(features))
     rows = np.flatnonzero((head.web.counts >= 1)[labels] & ~np.isnan(logits).any(axis=1))
     scores = np.full(len(labels), np.nan)
     if len(rows) < 2:
@@ -211,13 +213,16 @@ def _name_per_image(head: Head, with_prototypes: np.ndarray, with_names: np.ndar
     return np.array(max(covariance, 0) / (variance + 1e-9), np.float32)
 
 
-def _familiarity(head: Head, probes: np.ndarray, photos: np.ndarray) -> np.ndarray:
+def _familiarity(
+    head: Head, points: np.ndarray, with_names: np.ndarray, photos: np.ndarray
+) -> np.ndarray:
     """[2]: the mean and deviation of a known photo's highest score.
 
     `photos` are those scores for held-out trusted photos. Without any, nothing says how far real
-    photos lie from the web files [n, D], so they may lie very far.
+    photos lie from the web files' `points` [n, D], so they may lie very far.
     """
-    on_the_web = max(float(head.scores(*head.cosines(probes)).max(axis=1).mean()), 1e-3)
+    scores = head.scores(head.anchors.cosines(points), with_names)
+    on_the_web = max(float(scores.max(axis=1).mean()), 1e-3)
     mean = (photos.sum() + 2 * 0.67 * on_the_web) / (len(photos) + 2)
     variance = (np.sum((photos - mean) ** 2) + 2 * (0.2 * on_the_web) ** 2) / (len(photos) + 2)
     # Trusted photos are often of one object, and more alike than the photos to come.

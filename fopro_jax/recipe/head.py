@@ -36,8 +36,10 @@ class Head(NamedTuple):
 
     def cosines(self, features: Any) -> tuple[Any, Any]:
         """With the prototypes and with the names. [B, D] -> two of [B, C]."""
-        with_names = (features - self.name_centre) @ self.names.T
-        return self.anchors.cosines(features @ self.projection), with_names
+        return self.anchors.cosines(features @ self.projection), self.name_cosines(features)
+
+    def name_cosines(self, features: Any) -> Any:
+        return (features - self.name_centre) @ self.names.T
 
     def scores(self, with_prototypes: Any, with_names: Any) -> Any:
         """Logits before the priors. Two of [B, C] -> [B, C]."""

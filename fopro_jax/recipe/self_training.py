@@ -14,21 +14,21 @@ from fopro_jax.vectors import unit_rows
 
 _ROUNDS, _NEIGHBOURS = 4, 5
 # A guess against a trusted photo, and all the guesses of a class.
-_GUESS_WEIGHT, _CLASS_WEIGHT = 0.25, 4.0
+_GUESS_WEIGHT, _CLASS_WEIGHT = 0.15, 4.0
 
 
 def guess_photos(head: Head, features: np.ndarray) -> Photos:
     """The photos [U, D] that are safe to learn from, under guessed labels."""
     features = features[head.answer(features)[1] < 1]  # Plain strangers stay out.
-    points, with_names = features @ head.projection, head.cosines(features)[1]
+    points, with_names = features @ head.projection, head.name_cosines(features)
     if len(points) < 2:
         return head.photos.take(np.zeros(0, int))
     everyone = np.ones(len(points), bool)
     nearest = find_neighbours(unit_rows(points - points.mean(axis=0)), everyone, _NEIGHBOURS)
     scores = head.scores(head.anchors.cosines(points), with_names)
     # A class that wins everywhere may be common, or favoured by the gap. The less sure the model
-    # is, the likelier the second.
-    levelling = min(1, 3 * (1 - softmax(scores, axis=1).max(axis=1).mean()))
+    # is, the likelier the second. It is never certain, as a pool may lack most classes.
+    levelling = min(0.75, 3 * (1 - softmax(scores, axis=1).max(axis=1).mean()))
     for _ in range(_ROUNDS):
         scores = (scores + nearest.average(scores, scores)) / 2
         guesses = _surest(points, softmax(scores - levelling * scores.mean(axis=0), axis=1))

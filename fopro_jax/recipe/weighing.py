@@ -4,6 +4,8 @@ import numpy as np
 import scipy.optimize
 from scipy.special import log_softmax, logsumexp
 
+from fopro_jax.recipe.threads import one_thread
+
 _MOST_ROWS = 20_000
 
 
@@ -29,5 +31,6 @@ def fit_weights(
         return departure @ departure / 2 - evidence.sum(), departure - slope
 
     start, bounds = np.zeros(len(prior)), [(-8, 4)] * len(prior)
-    best = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds)
+    with one_thread():
+        best = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds)
     return prior * np.exp(spread * best.x)

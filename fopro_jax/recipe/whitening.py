@@ -4,18 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse
-import threadpoolctl
 
-_THREADS = threadpoolctl.ThreadpoolController()
+from fopro_jax.recipe.threads import one_thread
 
 
 def whitening_matrix(covariance: np.ndarray, ridge: float) -> np.ndarray:
     """W [D, D] with W W^T = (covariance + ridge I)^-1."""
     # Unit features round at 1e-7, so the floor keeps even identical images positive definite.
     damped = covariance + max(ridge, 1e-6) * np.eye(len(covariance), dtype=np.float32)
-    # LAPACK's threads wait by spinning, which on a busy machine takes 50 times as long as one.
-    with _THREADS.limit(limits=1, user_api="blas"):
+    with one_thread():
         factor = scipy.linalg.cholesky(damped, check_finite=False)
         return scipy.linalg.lapack.get_lapack_funcs("trtri", (factor,))(factor)[0]
 

@@ -84,6 +84,10 @@ def run_study(
             seeded = override(settings, {"seed": seed, "shot_seed": config.shot_seed + seed + 1})
             arguments: dict[str, Any] = {**sources, "shots": k, "overwrite": overwrite}
             metrics = train(**arguments, workdir=run, config=seeded)
+            for name in ("test", "web_test"):
+                if metrics.get(f"{name}_left_out") and f"{name}_accuracy" not in metrics:
+                    flag = "--" + name.replace("_", "-")
+                    raise FoproError(f"Every image of {flag} trained. Give others to score on.")
             if "web_test_accuracy" in metrics:
                 metrics["gap"] = metrics["web_test_accuracy"] - metrics["test_accuracy"]
             for key in filter(metrics.__contains__, _TITLES):

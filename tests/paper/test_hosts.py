@@ -124,7 +124,8 @@ def test_their_checkpoint_resumes_on_one_device(two_hosts, shrunk, tmp_path, mon
 def test_each_host_reads_its_share_and_only_the_first_writes(two_hosts):
     for host, folder in enumerate(two_hosts):
         outcome = read_json(folder / "outcome.json")
-        assert sorted(outcome["tested"]) == list(range(host, 19, 2))
+        hashed = [] if host else range(19)  # To leave out those that trained.
+        assert sorted(outcome["tested"]) == sorted([*range(host, 19, 2), *hashed])
         assert outcome["rows"] == [[row, row] for row in range(7)]
         assert (folder / "out").read_text().count("Test accuracy") == (0 if host else 2)
     assert len({row["path"] for row in verdicts(two_hosts[0] / "run")}) == 31

@@ -71,7 +71,7 @@ def test_a_mistake_is_named_before_any_run(runs, study, capsys, words, message):
 
 
 def test_a_real_study_of_cosine_similarity_and_the_gap(shrunk, webfg, tmp_path):
-    web_test = webfg[0].replace("--web=", "--web-test=")
+    web_test = webfg[1].replace("--test=", "--web-test=")
     short = "--config.epochs=(0, 0, 1, 1)"
     arguments = [*shrunk("web_car"), short, web_test, "--config.fopro.relation=cosine"]
     assert (
@@ -80,6 +80,13 @@ def test_a_real_study_of_cosine_similarity_and_the_gap(shrunk, webfg, tmp_path):
     metrics = json.loads((tmp_path / "fopro_paper-k1-seed0" / "metrics.json").read_text())
     (row,) = json.loads((tmp_path / "gap.json").read_text())
     assert row["scores"]["gap"] == [metrics["web_test_accuracy"] - metrics["test_accuracy"]]
-    assert (metrics["web_test_images"], metrics["shots"]) == (30, 6)
+    assert (metrics["web_test_images"], metrics["shots"]) == (metrics["test_images"], 6)
     (window,) = metrics["history"]  # Without the relation module there is no stage 3.
     assert window["stage"] == "verification" and "relation" not in window
+
+
+def test_a_study_that_would_score_what_trained_is_refused(shrunk, webfg, tmp_path, capsys):
+    web_test = webfg[0].replace("--web=", "--web-test=")
+    arguments = [*shrunk("web_car"), "--config.epochs=(0, 0, 0, 1)", web_test, "--shots=1"]
+    assert main(["study", "gap", *arguments, f"--workdir={tmp_path}"]) == 2
+    assert "Every image of --web-test trained" in capsys.readouterr().err
