@@ -9,7 +9,8 @@ def class_sums(
 ) -> np.ndarray:
     """[C, D]: sum_i w_i x_i by class. labels and weights are [N], or [N, k] to share a row out."""
     rows = np.repeat(np.arange(len(features)), labels.size // max(len(features), 1))
-    entries = (weights.ravel().astype(np.float32), (labels.ravel(), rows))
+    felt = np.flatnonzero(weights > 1e-6)  # Most of a row's shares are next to nothing.
+    entries = (weights.ravel()[felt].astype(np.float32), (labels.ravel()[felt], rows[felt]))
     return scipy.sparse.csr_array(entries, shape=(classes, len(features))) @ features
 
 

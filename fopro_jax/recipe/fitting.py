@@ -102,32 +102,26 @@ def _from_the_web(
 ) -> tuple[Head, tuple[np.ndarray, np.ndarray]]:
     """The head before any photo, and a sample of right web files: points, and name cosines."""
     web, classes = rows.of(Role.WEB), rows.classes
-    shares, scales = (
-        beliefs.shares * web.counts[:, None],
-        encoder_scales(web.features, web.widths, web.acuity),
-    )
+    shares = beliefs.shares * web.counts[:, None]
+    scales = encoder_scales(web.features, web.widths, web.acuity)
     counts = np.bincount(beliefs.candidates.ravel(), shares.ravel(), classes).astype(np.float32)
     sums = class_sums(web.features, beliefs.candidates, shares, classes)
     # Scraps of belief in files of other classes make no folder.
     is_chosen = np.bincount(beliefs.candidates[shares > 0.5], minlength=classes) > 0
     means = sums / np.maximum(counts, 1e-6)[:, None]
-    centre = (
-        is_chosen @ means / max(is_chosen.sum(), 1)
-        if is_chosen.any()
-        else web.features.mean(axis=0)
-    )
+    centre = (means[is_chosen] if is_chosen.any() else web.features).mean(axis=0)
     weighted = (web.features - centre) * scales * np.sqrt(shares.sum(axis=1, keepdims=True))
     between = (means - centre) * scales * np.sqrt(counts)[:, None]
     covariance = (weighted.T @ weighted - between.T @ between) / max(counts.sum(), 1)
     # The floor is for a set so small that its classes have no scatter to speak of.
-    matrix = whitening_matrix(
-        covariance, settings.ridge * max(mean_variance(covariance), 0.05 / len(scales))
-    )
+    ridge = max(settings.ridge * max(mean_variance(covariance), 0.05 / len(scales)), 1e-6)
+    matrix = whitening_matrix(covariance, ridge)
+    scatter = len(matrix) - ridge * np.square(matrix).sum(dtype=float)  # trace(W^T covariance W)
     projection = scales[:, None] * matrix
     kept = Web(
         counts=is_chosen * np.maximum(counts, 1),
         means=is_chosen[:, None] * means @ projection,
-        scatter=np.array(np.sum(covariance @ matrix * matrix), np.float32),
+        scatter=np.array(max(scatter, 0), np.float32),
         settings=settings,
     )
     none = Photos(np.zeros((0, len(scales)), np.float32), np.zeros(0, int), np.zeros(0, np.float32))
