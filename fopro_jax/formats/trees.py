@@ -31,6 +31,7 @@ def checksum(tree: Any) -> int:
 
 def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
     """`ocp.save` for one host alone. That function waits for all, whatever its context says."""
+    tree = jax.device_get(tree)  # Orbax would restore an array only onto the device that it was on.
     with (
         explaining_writes(path),
         tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch,
