@@ -11,11 +11,10 @@ from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.likeness import Neighbours, in_chunks
 
 _BEST_SHARE, _KIN, _KIN_SAMPLE = 0.3, 20, 4096
-# How far a bad query falls short: in likeness to the photos, as a share of what sets a class's
-# best files apart from all others; and in kinship, in deviations of those files.
-_UNLIKE, _FOREIGN = 0.8, 3.0
-_FOREIGN_IF_NAMED = 7.0  # A name finds the less plain cases, with fewer false alarms.
-_FEWEST = 8
+# How far a bad query falls short in likeness to the photos, and in kinship: each as a share of what
+# sets a class's best files apart from all others.
+_UNLIKE, _FOREIGN = 0.6, 0.65
+_FEWEST, _HOPS = 8, 10
 
 
 def foreign_logits(
@@ -23,7 +22,6 @@ def foreign_logits(
     shown: np.ndarray,
     likeness: np.ndarray,
     unrelated: float,
-    is_named: np.ndarray,
     counts: np.ndarray,
     is_junk: np.ndarray,
     neighbours: Neighbours,
@@ -35,7 +33,6 @@ def foreign_logits(
         shown: int[N], each file's likeliest class.
         likeness: [N], its cosine with that class's trusted photos, or NaN.
         unrelated: That cosine for any file and any class, on average.
-        is_named: bool[N], whether a name describes the file's class.
         counts: bool[N], the files to go by.
         is_junk: bool[N], as far as is known. Junk is nobody's kin.
     """
@@ -43,11 +40,13 @@ def foreign_logits(
 
     def smoothed(values: np.ndarray) -> np.ndarray:
         """A look is judged as a whole, and a file with no look of its own alone."""
-        return (0.1 * values + np.sum(weights * values[neighbours.rows], axis=1)) / (
-            0.1 + weights.sum(axis=1)
-        )
+        totals = 0.1 + weights.sum(axis=1)
+        for _ in range(_HOPS):
+            values = (0.1 * values + np.sum(weights * values[neighbours.rows], axis=1)) / totals
+        return values
 
-    has_photos, likeness = ~np.isnan(likeness), smoothed(np.nan_to_num(likeness))
+    has_photos, alone = ~np.isnan(likeness), np.nan_to_num(likeness)
+    likeness = smoothed(alone)
     sizes = np.bincount(shown, counts)[shown]
     ranks = ranks_in_class(np.where(counts, -likeness, np.inf), shown)
     is_best, is_judged = ranks < _BEST_SHARE * sizes, has_photos & (sizes >= _FEWEST)
@@ -59,13 +58,13 @@ def foreign_logits(
             shown
         ]
 
-    signal = max(np.median(level(likeness)[is_judged]) - unrelated, 1e-3)
+    # Photos that set nothing apart would make every gap look wide.
+    noise = np.std((alone - likeness)[is_judged]) + 1e-3
+    signal = max(np.median(level(likeness)[is_judged]) - unrelated, noise)
     unlike = (level(likeness) - likeness) / signal
     kin = smoothed(kinship(features, shown, counts & ~is_junk))
-    gaps = level(kin) - kin
-    deviation = 1.48 * np.median(abs(gaps[is_best & is_judged])) + 1e-3
-    foreign = gaps / deviation / np.where(is_named, _FOREIGN_IF_NAMED, _FOREIGN)
-    return np.where(is_judged, 8 * (np.minimum(unlike / _UNLIKE, foreign) - 1), -np.inf)
+    foreign = (level(kin) - kin) / signal
+    return np.where(is_judged, 8 * (np.minimum(unlike / _UNLIKE, foreign / _FOREIGN) - 1), -np.inf)
 
 
 def kinship(features: np.ndarray, shown: np.ndarray, counts: np.ndarray) -> np.ndarray:

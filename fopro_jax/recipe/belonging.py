@@ -28,6 +28,7 @@ class Measures(NamedTuple):
         spread_limits: [2, M], on the deviation of right files, if the encoder sets any; or NaN.
         sums: [V, M], the weights of each sum in which a file may fall short.
         is_anchored: bool[V], the sums that a folder's own files have no say in.
+        slack: [V], the deviations by which each sum may fall short for free.
         floors: [N], the lowest that each file may stand.
     """
 
@@ -35,6 +36,7 @@ class Measures(NamedTuple):
     spread_limits: np.ndarray
     sums: np.ndarray
     is_anchored: np.ndarray
+    slack: np.ndarray
     floors: np.ndarray
 
 
@@ -83,7 +85,7 @@ def standing(measures: Measures, classes: np.ndarray, core: np.ndarray) -> np.nd
     sums = has[:, None] * measures.sums
     deviations = np.sqrt(np.sum(sums @ correlation * sums, axis=2))
     scores = np.einsum("nvm,nm->nv", sums, gaps / spreads) / (deviations + 1e-9)
-    scores = np.maximum(scores * spread + mean, measures.floors[:, None])
+    scores = np.maximum(scores * spread + mean + measures.slack, measures.floors[:, None])
     return np.where(deviations > 0, scores, np.nan)
 
 

@@ -15,9 +15,10 @@ from fopro_jax.recipe.rows import Rows
 from fopro_jax.recipe.whitening import encoder_scales, mean_variance, whitening_matrix
 from fopro_jax.vectors import unit_rows
 
-_CANDIDATES, _NEIGHBOURS, _RIDGE = 16, 10, 2.0
+_CANDIDATES, _NEIGHBOURS, _RIDGE = 16, 15, 2.0
 # SigLIP 2's cosines between a text and its pictures deviate by this, or up to so many times it.
 _TEXT_SPREAD, _WIDEST = 0.013, 1.5
+_SLACK = 0.4  # In deviations. Right files fit a description of wrong ones a little, too.
 _VOUCHED_SHARE = 1 / 3
 _NAME, _PHOTOS, _WEB, _UNWANTED = range(4)
 
@@ -76,9 +77,8 @@ class Evidence:
         """
         features, with_photos = web.features[:, -web.widths[-1] :], self.photo_cosines[-1]
         shown, own = pick(self.candidates, best), pick(with_photos, best)
-        is_named = ~np.isnan(pick(self.name_cosines, best))
         return foreign_logits(
-            features, shown, own, self.unrelated, is_named, web.counts, is_junk, self.neighbours
+            features, shown, own, self.unrelated, web.counts, is_junk, self.neighbours
         )
 
     def measures(self, best: np.ndarray, prototype_cosines: np.ndarray) -> Measures:
@@ -116,6 +116,7 @@ class Evidence:
             spread_limits=np.where((kinds == _NAME) | (kinds == _UNWANTED), spreads, np.nan),
             sums=sums,
             is_anchored=np.sum(sums[:, kinds == _WEB], axis=1) == 0,
+            slack=_SLACK * sums[:, kinds == _UNWANTED].any(axis=1),
             floors=np.where(is_vouched, -1.0, -np.inf),
         )
 

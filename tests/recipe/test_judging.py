@@ -112,3 +112,10 @@ class TestAThemeInEveryFolder:
     def test_words_can_say_what_does_not_belong(self):
         flagged = self.found(self.rows, self.world.names(), 0.2 * self.theme[None])
         assert f1(flagged, self.is_dish) > 0.9
+
+
+def test_photos_that_say_nothing_condemn_no_look():
+    world = World()
+    labels = world.each(60)
+    world.real_means = world.directions(world.classes)
+    assert np.mean(verdicts(world.rows(world.web(labels), labels, 4)).labels != labels) < 0.02

@@ -81,7 +81,7 @@ def test_the_standing_of_right_files_is_standard_normal_beside_any_junk(rng, jun
     classes, is_junk = rng.integers(0, 4, 8000), rng.random(8000) < junk
     values = 0.3 * (rng.normal(size=8000) + classes - 6 * is_junk)[:, None]
     limits, floors = np.full((2, 1), np.nan), np.full(8000, -np.inf)
-    measures = belonging.Measures(values, limits, np.ones((1, 1)), np.ones(1, bool), floors)
+    measures = belonging.Measures(values, limits, np.ones((1, 1)), np.ones(1, bool), 0, floors)
     core = belonging.first_core(measures, classes) * 1.0
     for _ in range(30):
         standing = belonging.standing(measures, classes, core)
