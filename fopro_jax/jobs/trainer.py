@@ -136,6 +136,7 @@ def run_trainer(
         layout=Layout(rows, labels, locate(atlas, features), atlas.prototypes),
         needs=photo_needs(names, labels[learnt & is_shot], cosines),
         metrics={
+            "devices": setup.feed.devices.count,
             "steps": int(state.step),
             "resumed_from_step": resumed_from_step,
             "history": history,

@@ -68,9 +68,9 @@ def test_choices_reach_the_export_and_the_retrained_model(task, run, serve, visi
     assert task.train(run) == metrics
     task.train(tmp_path / "anew", corrections=run / "corrections.csv")
     ours, theirs = (
-        fopro_jax.load(at).predict(task.root / "test") for at in (run, tmp_path / "anew")
+        fopro_jax.load(at).predict(task.root / "test", top=3) for at in (run, tmp_path / "anew")
     )
-    assert ours == theirs != fopro_jax.load(task.trained).predict(task.root / "test")
+    assert ours == theirs != fopro_jax.load(task.trained).predict(task.root / "test", top=3)
 
     click(page, "All web files")
     page.get_by_label("Reason").select_option("Your correction")

@@ -19,6 +19,7 @@ from fopro_jax.errors import FoproError
 from fopro_jax.formats.feature_files import load_features
 from fopro_jax.formats.name_maps import read_name_map
 from fopro_jax.jobs.export_cleaned import read_cleaned
+from fopro_jax.jobs.inputs import open_sets
 from fopro_jax.review.corrections import read_corrections
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format_1"
@@ -54,7 +55,9 @@ SAMPLES = {
     "shots.txt": (b"red/0.png@red\nblue/0.png@sky blue\n", open_images),
     "corrections.csv": (
         b"path,verdict,label\nred/0.png,relabel,blue\nblue/0.png,drop,\n",
-        lambda path: read_corrections(path, open_images(STORED / "photos")),
+        lambda path: read_corrections(
+            path, open_sets(STORED / "photos", None, {}, None, 0).catalogue
+        ),
     ),
     "labels.csv": ((STORED / "run/labels.csv").read_bytes(), lambda at: read_cleaned(at.parent)),
     "names.txt": (b"n01 house finch, linnet\nn02 robin\n", read_name_map),

@@ -32,7 +32,7 @@ _jax.make_gloo_tcp_collectives = gloo
 read, tested = ImageSet.read, []
 
 def spy(images, index):
-    tested.extend([index] * images.origin.endswith("test_tf.txt"))
+    tested.extend([images.paths[index]] * images.origin.endswith("test_tf.txt"))
     return read(images, index)
 
 ImageSet.read = spy
@@ -122,10 +122,12 @@ def test_their_checkpoint_resumes_on_one_device(two_hosts, shrunk, tmp_path, mon
 
 
 def test_each_host_reads_its_share_and_only_the_first_writes(two_hosts):
+    # The first host ends by hashing them all, to leave out those that trained.
+    everyone = read_json(two_hosts[0] / "outcome.json")["tested"][-19:]
+    assert len(set(everyone)) == 19
     for host, folder in enumerate(two_hosts):
         outcome = read_json(folder / "outcome.json")
-        hashed = [] if host else range(19)  # To leave out those that trained.
-        assert sorted(outcome["tested"]) == sorted([*range(host, 19, 2), *hashed])
+        assert sorted(outcome["tested"]) == sorted(everyone[host::2] + everyone * (host == 0))
         assert outcome["rows"] == [[row, row] for row in range(7)]
         assert (folder / "out").read_text().count("Test accuracy") == (0 if host else 2)
     assert len({row["path"] for row in verdicts(two_hosts[0] / "run")}) == 31

@@ -7,7 +7,6 @@ from scipy import ndimage
 from sklearn.datasets import load_digits
 
 from benchmarks.planted_copies import KINDS, plant
-from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
 from fopro_jax.review import copy_alignment, copy_search
@@ -171,7 +170,6 @@ def test_thousands_of_copies_make_one_group_from_few_comparisons():
 
 def test_a_class_of_nothing_but_leaks_still_trains():
     labels = np.array([0, 1, 1])
-    web = ImageSet(paths="abc", labels=labels, class_names=("x", "y"), origin="web", store=None)
     leaders = np.array([0, 1, NO_GROUP, 0, 1])
-    copies = sort_copies(leaders, Roster.create(labels, labels[:0], 2), ["p", "q"], web)
+    copies = sort_copies(leaders, Roster.create(labels, labels[:0], 2), ["p", "q"], ("x", "y"))
     assert (copies.leaks, list(copies.held_out)) == ({0: "p", 1: "q"}, [1])
