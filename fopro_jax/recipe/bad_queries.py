@@ -14,7 +14,7 @@ _BEST_SHARE, _KIN, _KIN_SAMPLE = 0.3, 20, 4096
 # How far a bad query falls short in likeness to the photos, and in kinship: each as a share of what
 # sets a class's best files apart from all others.
 _UNLIKE, _FOREIGN = 0.6, 0.65
-_FEWEST, _HOPS = 8, 10
+_FEWEST, _HOPS, _CLEAR = 8, 10, 3.5
 
 
 def foreign_logits(
@@ -58,9 +58,9 @@ def foreign_logits(
             shown
         ]
 
-    # Photos that set nothing apart would make every gap look wide.
+    # Photos that set little apart, as a single one often does, would make every gap look wide.
     noise = np.std((alone - likeness)[is_judged]) + 1e-3
-    signal = max(np.median(level(likeness)[is_judged]) - unrelated, noise)
+    signal = max(np.median(level(likeness)[is_judged]) - unrelated, _CLEAR * noise)
     unlike = (level(likeness) - likeness) / signal
     kin = smoothed(kinship(features, shown, counts & ~is_junk))
     foreign = (level(kin) - kin) / signal
