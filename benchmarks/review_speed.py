@@ -142,7 +142,7 @@ def apply(browser: Browser, run: Path) -> dict[str, float]:
         seconds(page, lambda: page.keyboard.press("Shift+A"), ".decided")
         taken = seconds(page, lambda: page.keyboard.press("r"), "#outcome:not([hidden])")
     (run / "corrections.csv").unlink()
-    return {"Applying 24 answers": taken}
+    return {"Applying 24 corrections": taken}
 
 
 def main() -> None:

@@ -44,9 +44,9 @@ def one_round(page: Page, truth: dict[str, dict[str, str]], labels: dict[str, st
         one = truth.get(card.get_attribute("aria-label") or "")
         if one is None or one["true_label"] == labels.get(one["path"]):
             continue
-        choice = {"": "Drop", one["given_label"]: "Keep"}.get(one["true_label"], "Move")
+        choice = {"": "Drop", one["given_label"]: "Keep"}.get(one["true_label"], "Relabel")
         clicks.append(card.get_by_role("button", name=choice))
-        if choice == "Move":
+        if choice == "Relabel":
             clicks.append(page.get_by_role("option", name=one["true_label"], exact=True).last)
     names = ("Accept", "Apply") if labels else ("Apply",)
     clicks += [page.get_by_role("button", name=name) for name in names]
@@ -91,7 +91,7 @@ def main() -> None:
         == one["label"]
         for path, one in said.items()
     )
-    print(f"The retrained run and the export obey {obeyed} of {len(said)} answers.")
+    print(f"The retrained run and the export obey {obeyed} of {len(said)} corrections.")
 
 
 if __name__ == "__main__":

@@ -180,7 +180,7 @@ class Session:
     def close(self) -> None:
         """Waits for the run to be stored."""
         if self._saving and not self._saving.done():
-            logger.info("Saving the run. Your answers are safe even if you stop this.")
+            logger.info("Saving the run. Your corrections are safe even if you stop this.")
         self._saver.shutdown()
 
     def _ask(self, rows: np.ndarray, view: View) -> np.ndarray:

@@ -18,7 +18,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "clean",
         help="find the wrong files, without training a classifier",
-        description="Judge scraped files. Your images are only read.",
+        description="Give each web file a verdict. Your images are only read.",
     )
     parser.add_argument("web", metavar="DIR", help="class folders, or the folder of one class")
     parser.add_argument("--web-root", metavar="DIR", help="if DIR is a list: where its paths start")

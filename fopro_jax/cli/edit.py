@@ -12,7 +12,9 @@ def register(commands: Commands) -> None:
     )
     add_run(parser)
     add = parser.add_argument
-    add("--remove", nargs="+", action="extend", default=[], metavar="NAME", help="classes to drop")
+    add(
+        "--remove", nargs="+", action="extend", default=[], metavar="NAME", help="classes to remove"
+    )
     add("--merge", nargs="+", metavar="NAME", help="classes to call by one name")
     add("--into", metavar="NAME", help="that name (default: the first of them)")
     add(

@@ -10,7 +10,7 @@ from fopro_jax.cli.results import describe_accuracy
 def register(commands: Commands) -> None:
     parser = commands.add_parser("evaluate", help="score a trained run on labelled photos")
     add_run(parser)
-    add_source(parser, "test", "photos, one folder per class", required=True)
+    add_source(parser, "test", "test photos, one folder per class", required=True)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=run)
 

@@ -17,7 +17,7 @@ def register(commands: Commands) -> None:
     add("--links", metavar="DIR", help="the cleaned images, as class folders of symbolic links")
     add("--copies", metavar="DIR", help="the cleaned images, as class folders of copies")
     add("--model", metavar="FILE", help="the model, as a serialised jax.export function")
-    add_source(parser, "web", "the run's web images, if they have moved")
+    add_source(parser, "web", "the run's web files, if they have moved")
     parser.set_defaults(run=run)
 
 

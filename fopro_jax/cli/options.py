@@ -36,7 +36,7 @@ def add_corrections(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--corrections",
         metavar="FILE",
-        help="a CSV of your verdicts; the run keeps them and learns from them",
+        help="a CSV of your corrections; the run keeps them and learns from them",
     )
 
 

@@ -5,7 +5,13 @@ from typing import Any
 
 from fopro_jax.errors import first_few
 
-_SOURCES = {"names": "the names", "web": "the web images", "photos": "the trusted photos"}
+_SOURCES = {"names": "the names", "web": "the web files", "photos": "the trusted photos"}
+_VERDICTS = {
+    "keep": "kept",
+    "relabel": "relabelled",
+    "outlier": "dropped",
+    "unreadable": "unreadable",
+}
 
 
 def print_result(metrics: dict[str, Any], run: Path) -> None:
@@ -17,7 +23,7 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
         _print_estimate(metrics)
     if unused := metrics.get("unused_names"):
         print(f"Names that did not describe their images, and were not used: {first_few(unused)}")
-    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in metrics["verdicts"].items())
+    counts = ", ".join(f"{metrics['verdicts'][key]:,} {word}" for key, word in _VERDICTS.items())
     print(f"Web files: {counts}")
     if count := metrics.get("not_judged"):
         print(f"Not judged, and so kept: {count:,} files. Their folders are too small.")
@@ -28,10 +34,10 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
     if (copies := metrics.get("copies")) and copies["groups"]:
         print(
             f"Copies: {copies['groups']:,} groups; {copies['leaked_web_images']:,} web files copy "
-            f"a test image; {copies['held_out']:,} held out of training"
+            f"a test photo; {copies['held_out']:,} held out of training"
         )
         for shot in copies["leaked_shots"][:5]:
-            print(f"The trusted photo {shot['path']!r} copies the test image {shot['leak']!r}.")
+            print(f"The trusted photo {shot['path']!r} copies the test photo {shot['leak']!r}.")
     if changes := metrics.get("changes"):
         print(
             f"Since the last run: {changes['new_files']:,} new files, and {changes['verdicts']:,} "
@@ -63,6 +69,6 @@ def _print_estimate(metrics: dict[str, Any]) -> None:
         if source in without:
             print(f"  without {title}: {without[source]:.1%}")
     if without.get("web", -1) >= accuracy:
-        print("On these photos, the scrape did not help: the model does as well without it.")
+        print("On these photos, the web files did not help: the model does as well without them.")
     if weakest := metrics["weakest_classes"]:
         print("Weakest classes:", ", ".join(f"{name!r} {x:.0%}" for name, x in weakest.items()))

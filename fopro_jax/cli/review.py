@@ -10,10 +10,10 @@ from fopro_jax.cli.options import Commands, add_run, add_source, source
 logger = logging.getLogger(__name__)
 
 _MOVABLE = {
-    "web": "web images",
+    "web": "web files",
     "real": "trusted photos",
     "test": "test photos",
-    "web-test": "web test images",
+    "web-test": "web test files",
 }
 
 
@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "review",
         help="look through a run's files in the browser, and correct them",
-        description="Start a private app on this machine. Each choice goes into the run's "
+        description="Start a private app on this machine. Each correction goes into the run's "
         "corrections.csv at once. Stop it with Ctrl-C.",
     )
     add_run(parser)
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     moved = {name.replace("-", "_"): source(args, name) for name in _MOVABLE}
     with open_review(args.run_folder, port=args.port, unlabelled=args.unlabelled, **moved) as app:
         print(app.url, flush=True)
-        logger.info("Each choice is saved at once. Stop with Ctrl-C.")
+        logger.info("Each correction is saved at once. Stop with Ctrl-C.")
         with contextlib.suppress(KeyboardInterrupt):
             if not args.no_browser:
                 webbrowser.open(app.url)

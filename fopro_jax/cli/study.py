@@ -27,10 +27,10 @@ def register(commands: Commands) -> None:
         help="every method side by side; accuracy against K; the web-to-real gap against K; "
         "or cosine similarity in place of the relation module",
     )
-    add_source(parser, "web", "scraped images, one folder per class", required=True)
-    add_source(parser, "real", "trusted photos to draw the shots from")
-    add_source(parser, "test", "photos to score each model on", required=True)
-    add_source(parser, "web-test", "web images to score it on too")
+    add_source(parser, "web", "web files, one folder per class", required=True)
+    add_source(parser, "real", "trusted photos, of which each run draws K per class")
+    add_source(parser, "test", "test photos, to score each model on", required=True)
+    add_source(parser, "web-test", "other web files, to score it on too")
     add("--workdir", required=True, metavar="DIR", help="for the runs, STUDY.json and STUDY.png")
     add("--methods", nargs="+", default=(), metavar="NAME", help="in place of the study's own")
     add("--shots", nargs="+", default=(), type=int, metavar="K", help="in place of the study's own")

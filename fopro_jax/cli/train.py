@@ -23,11 +23,11 @@ def register(commands: Commands) -> None:
         description="Train a classifier for real photos. The same command again resumes, or "
         "updates a run whose folders have changed.",
     )
-    add_source(parser, "web", "scraped images, one folder per class", required=True)
+    add_source(parser, "web", "web files: the scrape, one folder per class", required=True)
     add_source(parser, "real", "trusted photos, one folder per class")
-    add_source(parser, "test", "photos to score the finished model on")
-    add_source(parser, "web-test", "web images to score it on too")
-    parser.add_argument("--unlabelled", metavar="DIR", help="real photos with no labels")
+    add_source(parser, "test", "test photos, to score the finished model on")
+    add_source(parser, "web-test", "other web files, to score it on too")
+    parser.add_argument("--unlabelled", metavar="DIR", help="unlabelled photos, at any depth")
     add_run_options(parser)
     add_hosts(parser)
     parser.set_defaults(run=run)

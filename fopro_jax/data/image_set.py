@@ -103,7 +103,7 @@ class ImageSet:
             FoproError: If most of the images tried, or all of a class, are unreadable.
         """
         if k is not None and k < 0:
-            raise FoproError(f"The number of shots must be 0 or more; got {k}.")
+            raise FoproError(f"--shots must be 0 or more; got {k}.")
 
         def rank(index: int) -> str | bytes:
             path = self.paths[index]

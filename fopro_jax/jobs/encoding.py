@@ -80,7 +80,7 @@ def encode_sets(
         views, start = shot_views if encoder is encoders[-1] else encoder.views, 0
         for images, title in zip(
             sets.by_role.values(),
-            ("web images", "trusted photos", "unlabelled photos"),
+            ("web files", "trusted photos", "unlabelled photos"),
             strict=True,
         ):
             own = views[:1] if images is sets.web else views

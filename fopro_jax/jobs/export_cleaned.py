@@ -45,7 +45,7 @@ def export_cleaned(
         run: A finished run.
         output: A new CSV file for a list, or a new folder for class folders.
         form: `list` of absolute paths, or folders of symbolic `links` or of `copies`.
-        web: The run's web images, if they are not where its command said.
+        web: The run's web files, if they are not where its command said.
     """
     if form not in FORMS:
         raise FoproError(f"There is no form {form!r}. Choose from: {', '.join(FORMS)}.")
@@ -88,7 +88,7 @@ def read_cleaned(run: Path) -> list[Clean]:
             # Rows come by rising score, so the last of a group stands.
             best[cells["duplicate_group"] or line, label] = Clean(path, label, cells["content"])
     if not best:
-        raise FoproError(f"{run} kept no web image, so there is nothing to export.")
+        raise FoproError(f"{run} kept no web file, so there is nothing to export.")
     return sorted(best.values())
 
 
@@ -126,7 +126,7 @@ def _open_web(run: Path, web: Source | None, target: Path) -> ImageSet:
     try:
         images = reopen(read_json(locate(run, "config.json"))["inputs"]["web"], web)
     except FoproError as error:
-        raise FoproError(f"{error} --web says where the run's web images are.") from error
+        raise FoproError(f"{error} --web says where the run's web files are.") from error
     origin = Path(images.origin)
     if origin.is_dir() and target.resolve().is_relative_to(origin.resolve()):
         raise FoproError(f"{target} is inside {origin}. Choose a place elsewhere.")

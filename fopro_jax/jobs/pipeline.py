@@ -52,7 +52,7 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     """Every host calls this. The first writes to `folder`, which is `run` or is to replace it."""
     started, config, sets = time.monotonic(), request.config, request.sets
     logger.info(
-        "%d classes, %d web images, %d trusted photos; %d %s device(s).",
+        "%d classes, %d web files, %d trusted photos; %d %s device(s).",
         *(len(sets.class_names), len(sets.web), len(sets.shots)),
         *(jax.device_count(), jax.default_backend()),
     )

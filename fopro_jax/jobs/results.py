@@ -76,7 +76,7 @@ def gather_findings(
     )
     web, shots = findings.of(Role.WEB), findings.of(Role.TRUSTED)
     if emptied := emptied_classes(web):
-        logger.warning("No web image of %s was kept. Look at those folders.", first_few(emptied))
+        logger.warning("No web file of %s was kept. Look at those folders.", first_few(emptied))
     findings.metrics.update(
         conclusion.metrics,
         classes=len(sets.class_names),

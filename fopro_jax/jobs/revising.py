@@ -46,7 +46,9 @@ def is_revisable(run: StoredRun) -> bool:
 def judge_again(run: StoredRun, answers: dict[int, int]) -> Revision:
     """The verdicts that `train_again` would store. It reads no image, and writes nothing."""
     if run.encoded is None or not is_revisable(run):
-        raise FoproError("This run trains its network. Run its command again to obey the answers.")
+        raise FoproError(
+            "This run trains its network. Run its command again to obey the corrections."
+        )
     names, before, given = run.findings.class_names, run.findings.files, run.sets.roster()
     kept_corrections.check_leaves_images(given, answers, names)
     leaders, test_paths = _stored_copies(run.findings)
@@ -72,11 +74,11 @@ def train_again(run: StoredRun, answers: dict[int, int]) -> None:
     if changed := [one.path for one, content in pairs if one.content != content]:
         raise FoproError(
             f"Pictures have changed or moved since the run, such as {first_few(changed, 1)}. Run "
-            "its command again, which obeys your answers."
+            "its command again, which obeys your corrections."
         )
     obeying = {"corrections": kept_corrections.digest(answers)}
     if read_json(locate(run.folder, "config.json")) | obeying != run.record | obeying:
-        raise FoproError(f"Another command has changed {run.folder}. Apply your answers again.")
+        raise FoproError(f"Another command has changed {run.folder}. Apply your corrections again.")
     request = Request(
         classifies=run.record["job"] == "train",
         config=run.config,

@@ -97,7 +97,7 @@ def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> 
     inputs: Inputs = ImageInputs(sets.web, sets.shots, config.image_size, config.views)
     if backbone.start:
         embedder, views = encoder.embedder(backbone.start), config.views.shots
-        web, web_readable = embed_on_all_hosts(embedder, sets.web, views[:1], "web images")
+        web, web_readable = embed_on_all_hosts(embedder, sets.web, views[:1], "web files")
         shots, shots_readable = embed_on_all_hosts(embedder, sets.shots, views, "trusted photos")
         readable = np.concatenate([web_readable, shots_readable])
         inputs = CachedInputs(web, shots, readable)

@@ -72,21 +72,21 @@ def _web_troubles(verdicts: list[Verdict]) -> list[tuple[float, str]]:
     leaked = sum(bool(verdict.leak) and not verdict.held_out for verdict in verdicts)
     troubles = []
     if not kept:
-        troubles.append((1.0, "no web image was kept"))
+        troubles.append((1.0, "no web file was kept"))
     elif off_topic >= total / 10:
-        text = f"{off_topic:,} of {total:,} web images show something else: check the search query"
+        text = f"{off_topic:,} of {total:,} web files show something else: check the search query"
         troubles.append((off_topic / total, text))
     elif kept < total / 2:
-        troubles.append((1 - kept / total, f"only {kept:,} of {total:,} web images were kept"))
+        troubles.append((1 - kept / total, f"only {kept:,} of {total:,} web files were kept"))
     if leaked:
-        troubles.append((1.0, f"trained on {leaked:,} copies of test images, having nothing else"))
+        troubles.append((1.0, f"trained on {leaked:,} copies of test photos, having nothing else"))
     return troubles
 
 
 def photo_needs(
     names: tuple[str, ...], labels: np.ndarray, cosines: np.ndarray
 ) -> list[tuple[float, str]]:
-    """For each class, how much another trusted photo would help, and why. No test image counts.
+    """For each class, how much another trusted photo would help, and why. No test photo counts.
 
     The photos' `labels` [S] come with `cosines` [S, C] to prototypes that have not seen each. The
     need is how often such a photo would be misread, over one more than the photos of the class.

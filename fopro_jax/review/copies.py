@@ -86,8 +86,8 @@ def sort_copies(
     remains[list(held_out)] = False
     if starved := set(np.setdiff1d(had_images, roster.labels[remains]).tolist()):
         logger.warning(
-            "Every web image of %s copies a test image or an image of another class. They train "
-            "all the same, since nothing else could. Those test images do not count.",
+            "Every web file of %s copies a test photo or an image of another class. They train "
+            "all the same, since nothing else could. Those test photos do not count.",
             first_few([class_names[label] for label in sorted(starved)]),
         )
         held_out = {

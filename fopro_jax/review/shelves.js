@@ -100,7 +100,7 @@ const classButtons = data.classes.map(({ name, counts, accuracy, troubles }, ind
 function showGroup([size, rows]) {
   const files = rows.map((row) => data.files[row]);
   const isHeldOut = files.some((file) => file.held_out);
-  const title = files[0].leak ? `Copies test image ${files[0].leak}` : `${count(size)} copies`;
+  const title = files[0].leak ? `Copies test photo ${files[0].leak}` : `${count(size)} copies`;
   return element(
     "div",
     {},

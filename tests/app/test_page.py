@@ -39,12 +39,12 @@ def test_choices_reach_the_export_and_the_retrained_model(task, run, serve, visi
     page = visit(serve(run).url, "source=web&sort=path&label=2")
     click(page.get_by_role("listitem", name="caf"), "Keep")
     choose(page, "blue/2.jpg", "Drop")
-    click(card(page, "blue/3.jpg"), "Move")
+    click(card(page, "blue/3.jpg"), "Relabel")
     page.locator("#targets").get_by_text("=1+1").click()
     click(page, "Trusted photos")
-    choose(page, "blue/0.jpg", "Reject")
+    choose(page, "blue/0.jpg", "Drop")
     click(page, "Unlabelled photos")
-    choose(page, "<b>red/0.jpg", "Confirm")
+    choose(page, "<b>red/0.jpg", "Keep")
     web = {
         f"web:{task.odd_name}": ("keep", "blue"),
         "web:blue/2.jpg": ("outlier", ""),
@@ -54,7 +54,7 @@ def test_choices_reach_the_export_and_the_retrained_model(task, run, serve, visi
     assert table(run / "corrections.csv") == web | photos
     assert page.locator("b, img[src=x]").count() == 0
 
-    click(page, "Apply 5 answers")
+    click(page, "Apply 5 corrections")
     expect(page.locator("#outcome")).to_contain_text(re.compile(r"changed \d+ .* accuracy: .*% → "))
     expect(page.locator("#stored")).to_contain_text("The run is up to date")
     assert web.items() <= table(run / "labels.csv").items()
@@ -79,7 +79,7 @@ def test_choices_reach_the_export_and_the_retrained_model(task, run, serve, visi
     expect(card(page, "blue/2.jpg")).to_contain_text("Withdrawn")
     press(page, "Shift+A")
     expect(page.get_by_role("button", name="Accept")).to_have_count(0)
-    expect(page.locator("#apply")).to_have_text("Apply 1 answer")
+    expect(page.locator("#apply")).to_have_text("Apply 1 correction")
     assert "web:blue/2.jpg" not in table(run / "corrections.csv")
 
 
@@ -133,12 +133,12 @@ def test_a_picture_opens_large_with_its_company(run, serve, visit):
     assert page.locator("#grid .name span").all_inner_texts() == ["blue"] + ["<b>red"] * 9
 
 
-def test_a_set_of_copies_is_moved_together(run, serve, visit, table):
+def test_a_group_of_copies_is_relabelled_together(run, serve, visit, table):
     page = visit(serve(run).url)
     click(card(page, "=1+1/twin.jpg"), "Copies")
-    click(page, "Move 2")
+    click(page, "Relabel 2")
     page.keyboard.type("blu\n")
-    expect(page.locator("#said")).to_have_text("Moved 2 files.")
+    expect(page.locator("#said")).to_have_text("Relabelled 2 files.")
     expected = {"web:=1+1/twin.jpg": ("relabel", "blue"), "web:blue/1.jpg": ("keep", "blue")}
     assert table(run / "corrections.csv") == expected
 
@@ -159,7 +159,7 @@ def test_two_tabs_and_a_retraining_lose_nothing(task, run, serve, visit, table, 
     choose(second, "<b>red/0.jpg", "Keep")
     expect(card(first, "<b>red/0.jpg")).to_contain_text("✓ Kept")
     click(first, "Undo")
-    expect(first.locator("#said")).to_contain_text("1 newer answer stayed")
+    expect(first.locator("#said")).to_contain_text("1 newer correction stayed")
 
     keep = kept_corrections.keep
 
@@ -171,7 +171,7 @@ def test_two_tabs_and_a_retraining_lose_nothing(task, run, serve, visit, table, 
 
     monkeypatch.setattr(kept_corrections, "keep", choose_meanwhile)
     assert task.train(run)["corrections"] == 1
-    expect(second.locator("#apply")).to_have_text("Apply 1 answer")
+    expect(second.locator("#apply")).to_have_text("Apply 1 correction")
     expect(second.locator("#grid .decided")).to_have_count(2)
     assert len(table(run / "corrections.csv")) == 2
 
@@ -226,7 +226,7 @@ def test_everything_works_by_keyboard(bad_query, serve, visit, table):
     expect(page.locator("#said")).to_have_text("Dropped 1 file.")
     assert list(table(file)) == [first, second]  # An arrow in the list moves no file.
     press(page, "Enter")
-    expect(page.locator("#said")).to_have_text("Moved 1 file.")
+    expect(page.locator("#said")).to_have_text("Relabelled 1 file.")
     assert [table(file)[key][0] for key in (first, second, third)] == ["keep", "outlier", "relabel"]
     press(page, "z", "Shift+ArrowRight", "Shift+ArrowRight", "k")
     expect(page.locator("#said")).to_have_text("Kept 3 files.")
@@ -276,4 +276,4 @@ def test_it_shows_itself_in_a_notebook(run, serve, browser, monkeypatch):
         page.goto((run / "notebook.html").as_uri())
         frame = page.frame_locator("iframe")
         click(frame, "Accept 24")
-        expect(frame.locator("#stored")).to_have_text("24 answers saved.")
+        expect(frame.locator("#stored")).to_have_text("24 corrections saved.")

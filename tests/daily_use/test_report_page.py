@@ -36,8 +36,8 @@ def test_the_page_shows_the_run_and_names_stay_text(page, run):
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert "NaN" not in page.locator("#map").inner_html()
     text = page.locator("main").inner_text()
-    assert "Copies test image unknown/0.jpg" in text
-    assert "The trusted photo =1+1/3.jpg copies the test image =1+1/0.jpg" in text
+    assert "Copies test photo unknown/0.jpg" in text
+    assert "The trusted photo =1+1/3.jpg copies the test photo =1+1/0.jpg" in text
     assert "looks like a web page" in text
 
     page.locator("#classes button").filter(has_text="unknown").click()

@@ -103,7 +103,7 @@ def test_train(messy, colours):
     assert metrics["classes"] == 4 and "test_top5_accuracy" not in metrics
     assert "'no images'" in messy.trained.err
     # Its unreadable files do not count as something else to train on.
-    assert "Every web image of 'café art' copies a test image" in messy.trained.err
+    assert "Every web file of 'café art' copies a test photo" in messy.trained.err
 
 
 def test_evaluate(messy):
@@ -155,4 +155,4 @@ def test_a_class_that_loses_all_its_web_images_is_named(colours, tmp_path):
         "path,label\n" + "".join(f"green/{number}.jpg,red\n" for number in range(24))
     )
     done = fopro(*colours.command(tmp_path / "run", "--corrections", tmp_path / "fixes.csv"))
-    assert done.status == 0 and "No web image of 'green' was kept" in done.err
+    assert done.status == 0 and "No web file of 'green' was kept" in done.err

@@ -52,7 +52,7 @@ def findings(images, classes):
 def test_trouble_and_the_need_for_photos_are_ranked():
     summaries = summarise_classes(findings(100, 5))
     assert [summary.index for summary in summaries if summary.troubles] == [3]
-    assert "18 of 20 web images show something else" in summaries[3].troubles[0][1]
+    assert "18 of 20 web files show something else" in summaries[3].troubles[0][1]
     first, second, *_ = sorted(summaries, key=lambda summary: -summary.need)
     assert (first.index, second.index) == (1, 2)
     assert second.need_reason.endswith("looks like class 0")

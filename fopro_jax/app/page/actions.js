@@ -45,7 +45,7 @@ export async function decide(rows, choice, begun = () => {}) {
   begun();
   return write(async () => {
     const { steps } = await post("decide", { edition, rows, choice });
-    record(DONE[choice] ?? "Moved", steps);
+    record(DONE[choice] ?? "Relabelled", steps);
   });
 }
 
@@ -66,7 +66,7 @@ function reverse(from, to, title) {
     from.pop();
     to.push({ ...action, steps });
     const spared = back.length - steps.length;
-    say(`${title}: ${action.message}.` + (spared ? ` ${counted(spared, "newer answer")} stayed.` : ""));
+    say(`${title}: ${action.message}.` + (spared ? ` ${counted(spared, "newer correction")} stayed.` : ""));
   });
 }
 
@@ -91,7 +91,7 @@ export async function apply() {
       : `Estimated accuracy: ${before === null ? "" : `${percent(before, 1)} → `}${percent(accuracy, 1)}.`;
   say("");
   byId("outcome").replaceChildren(
-    text("span", "", text("strong", "", `Your answers changed ${counted(changed.size, "other verdict")}.`), ` ${estimate}`),
+    text("span", "", text("strong", "", `Your corrections changed ${counted(changed.size, "other verdict")}.`), ` ${estimate}`),
     ...(changed.size ? [button("Ask me more", () => go(asking))] : []),
   );
   byId("outcome").hidden = false;
@@ -104,11 +104,11 @@ function showButtons() {
   Object.assign(byId("apply"), {
     hidden: !can.apply,
     disabled: isApplying || !(pending || saveProblem),
-    textContent: isApplying ? "Applying…" : pending ? `Apply ${counted(pending, "answer")}` : "Apply",
+    textContent: isApplying ? "Applying…" : pending ? `Apply ${counted(pending, "correction")}` : "Apply",
   });
   byId("stored").className = saving ? "busy" : "";
   byId("stored").textContent = [
-    answers.size && `${counted(answers.size, "answer")} saved.`,
+    answers.size && `${counted(answers.size, "correction")} saved.`,
     saving && "Storing the model…",
     answers.size && !(saving || pending || saveProblem) && "The run is up to date.",
     pending && !can.apply && "Run your command again to train on them.",

@@ -38,7 +38,7 @@ async function show(file) {
     [file.source === "web" ? "Folder is right" : "Class is right", percent(file.score)],
     ["Before", earlierVerdict(file)],
     ["Held out", file.heldOut],
-    ["Copies test image", file.leak],
+    ["Copies test photo", file.leak],
   ].filter(([, value]) => value);
   byId("stage").replaceChildren(picture(file, "large"));
   byId("position").textContent =

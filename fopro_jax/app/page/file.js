@@ -22,9 +22,9 @@ export function standing(file, names = store.run.names) {
   const label = isDecided ? answers.get(file.row) : file.proposed;
   const kind = kindOf(file, label);
   const titles = {
-    keep: file.source === "web" ? ["Keep", "Kept"] : ["Confirm", "Confirmed"],
-    outlier: file.source === "web" ? ["Drop", "Dropped"] : ["Reject", "Rejected"],
-    relabel: [`Move to ${names[label]}`, `Moved to ${names[label]}`],
+    keep: file.source === "unlabelled" ? ["Confirm", "Confirmed"] : ["Keep", "Kept"],
+    outlier: ["Drop", "Dropped"],
+    relabel: [`Relabel as ${names[label]}`, `Relabelled as ${names[label]}`],
   }[kind];
   return { kind, isDecided, title: isDecided ? `✓ ${titles[1]}` : `${titles[0]}?` };
 }
@@ -38,7 +38,7 @@ export function earlierVerdict(file) {
 
 // A click on the answer that a file has withdraws it.
 export function choiceButtons(file, tabIndex) {
-  const labels = file.source === "web" ? ["Keep", "Drop", "Move"] : ["Confirm", "Reject", "Move"];
+  const labels = [file.source === "unlabelled" ? "Confirm" : "Keep", "Drop", "Relabel"];
   const buttons = [["keep", "keep"], ["drop", "outlier"], ["move", "relabel"]].map(([choice, className], at) => {
     const isPressed = () => choice !== "move" && node.ariaPressed === "true";
     const onclick = () => decide([file.row], isPressed() ? "clear" : choice);

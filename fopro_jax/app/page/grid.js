@@ -128,7 +128,7 @@ function paint() {
   for (const node of byId("group").querySelectorAll("[data-choice]")) {
     const { choice } = node.dataset;
     const size = groupFor(choice).length;
-    node.textContent = `${choice[0].toUpperCase()}${choice.slice(1)} ${count(size)}`;
+    node.textContent = `${node.textContent.split(" ")[0]} ${count(size)}`;
     node.hidden = !size;
     node.onclick = () => decideGroup(choice);
   }

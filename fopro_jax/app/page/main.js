@@ -15,11 +15,11 @@ function drawAlerts() {
   const alerts = [
     [store.failure, ["Dismiss", () => fail("")]],
     [!store.failure && silence],
-    [!store.failure && fileProblem && `No choice can be saved until this is mended: ${fileProblem}`],
-    [saveProblem && `Your answers are saved, but the new verdicts and model are not. ${saveProblem}`, ["Try again", apply]],
+    [!store.failure && fileProblem && `No correction can be saved until this is mended: ${fileProblem}`],
+    [saveProblem && `Your corrections are saved, but the new verdicts and model are not. ${saveProblem}`, ["Try again", apply]],
     [
       vanished.length &&
-        `Something else took ${counted(vanished.length, "answer")} out of corrections.csv. ` +
+        `Something else took ${counted(vanished.length, "correction")} out of corrections.csv. ` +
           "A spreadsheet does so when it saves an older copy.",
       ["Restore", restoreVanished],
       ["Leave out", forgetVanished],

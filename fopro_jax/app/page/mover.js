@@ -19,7 +19,7 @@ export function pickClass(rows) {
     input.setAttribute("aria-activedescendant", options[current]?.id ?? "");
   }
 
-  byId("moving").textContent = `Move ${counted(rows.length, "file")} to`;
+  byId("moving").textContent = `Relabel ${counted(rows.length, "file")} as`;
   input.value = "";
   dialog.showModal();
   return new Promise((resolve) => {

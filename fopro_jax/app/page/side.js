@@ -34,7 +34,7 @@ function draw() {
   const figure = (at, title) => text("span", VERDICTS[at], text("strong", "", count(totals[at])), title);
   byId("estimate").replaceChildren(
     element("p", { className: "run", title: run }, run.split(/[\\/]/).at(-1)),
-    text("p", "totals", figure(0, "kept"), figure(1, "moved"), figure(2, "dropped")),
+    text("p", "totals", figure(0, "kept"), figure(1, "relabelled"), figure(2, "dropped")),
     meter(totals),
     accuracy === null
       ? ""
@@ -44,7 +44,7 @@ function draw() {
   const focused = links().indexOf(document.activeElement);
   const parts = [
     link("Worth a look", { source: "web", only: "asking" }),
-    changed.size && link("Changed by your answers", { only: "changed" }, changed.size),
+    changed.size && link("Changed by your corrections", { only: "changed" }, changed.size),
     link("All web files", { source: "web" }, sources.web),
     copies && link("Copies", { group: 0 }, copies),
     sources.real && link("Trusted photos", { source: "real" }, sources.real),

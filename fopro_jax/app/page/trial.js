@@ -12,7 +12,7 @@ export const openTrial = () => store.run.can.predict && !dialog.open && dialog.s
 function describe({ label, top }) {
   const line = ([name, chance]) =>
     element("li", {}, text("span", "", name), text("small", "", percent(chance)), element("progress", { value: chance }));
-  return [text("h2", "", label ?? "None of the classes"), element("ol", {}, ...top.map(line))];
+  return [text("h2", "", label ?? "Unknown: none of the classes"), element("ol", {}, ...top.map(line))];
 }
 
 async function predict(file) {

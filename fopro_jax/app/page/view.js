@@ -7,8 +7,8 @@ import { call, emit, fail, go, loadFiles, on, store } from "./store.js";
 const filters = byId("filters");
 const SOURCES = {
   web: ["Web files", "Each shows its folder, the chance that the folder is right, and the verdict."],
-  real: ["Trusted photos", "Reject those that do not show their class. They judge the web files."],
-  unlabelled: ["Unlabelled photos", "Each shows its likeliest class. One that you confirm or move becomes trusted."],
+  real: ["Trusted photos", "Drop those that do not show their class. They judge the web files."],
+  unlabelled: ["Unlabelled photos", "Each shows its likeliest class. One that you confirm or relabel becomes trusted."],
 };
 let loading = 0;
 
@@ -17,12 +17,12 @@ function heading({ source, only, words, like, group, label, reason }) {
   const howMany = "The closest come first. Set how many, or Shift-click the last that belongs.";
   if (words) return [`Files that show “${words}”`, howMany];
   if (like) return [`Files like ${store.files.get(Number(like)).path}`, howMany];
-  if (only === "changed") return ["Changed by your answers", "Verdicts that moved when you last applied."];
+  if (only === "changed") return ["Changed by your corrections", "Verdicts that changed when you last applied."];
   if (only === "asking" && source === "web") {
-    return ["Worth a look", "Answers on these would help most. Skip those that you are unsure of, then apply."];
+    return ["Worth a look", "Corrections of these would help most. Skip those that you are unsure of, then apply."];
   }
   if (only === "asking") return ["Worth labelling", SOURCES.unlabelled[1]];
-  if (group) return [Number(group) ? "A set of copies" : "Copies", "Copies of a picture lie side by side, and count once."];
+  if (group) return [Number(group) ? "A group of copies" : "Copies", "Copies of a picture lie side by side, and count once."];
   if (reason === "Bad query" && name) return [`A bad query in ${name}`, "Many files of this folder that show something else."];
   const [title, lede] = SOURCES[source] ?? ["All files", ""];
   return [name ? `${title}: ${name}` : title, lede];
