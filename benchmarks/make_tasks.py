@@ -18,7 +18,7 @@ from PIL import Image, ImageFilter
 from fopro_jax.data.images import decode_image
 from fopro_jax.data.sources import open_images
 from fopro_jax.formats.tables import write_csv
-from fopro_jax.studies.digits import write_digits
+from fopro_jax.studies.samples import write_sample
 
 CLASSES, BAD_QUERIES = 40, 3
 REAL, TEST = 4, 8
@@ -76,7 +76,7 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     args = parser.parse_args()
     args.out.mkdir(parents=True)
-    write_digits(args.out / "digits")
+    write_sample(args.out / "digits", "digits")
     for folder in (args.out / "digits" / "test").iterdir():
         for file in sorted(folder.iterdir())[DIGITS_TESTED_PER_CLASS:]:
             file.unlink()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fopro_jax.model.classifier import Prediction as Prediction
     from fopro_jax.model.classifier import load as load
     from fopro_jax.studies.fewshot import evaluate_fewshot as evaluate_fewshot
+    from fopro_jax.studies.samples import write_sample as write_sample
 
 _MODULES = {
     "Classifier": "model.classifier",
@@ -36,6 +37,7 @@ _MODULES = {
     "load_config": "config",
     "open_review": "app.serving",
     "train": "jobs.train",
+    "write_sample": "studies.samples",
 }
 __all__ = list(_MODULES)
 

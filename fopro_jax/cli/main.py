@@ -13,6 +13,7 @@ from fopro_jax.interrupts import sigterm_as_interrupt
 # Each module has `register(commands)`, which adds parsers whose default `run` takes the arguments.
 COMMAND_MODULES = [
     "demo",
+    "sample",
     "train",
     "clean",
     "review",

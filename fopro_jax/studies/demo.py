@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from fopro_jax.config import override
 from fopro_jax.jobs.train import train
-from fopro_jax.studies.digits import write_digits
+from fopro_jax.studies.samples import write_sample
 from fopro_jax.studies.truth import score_cleaning
 
 SHOTS = 4
@@ -19,7 +19,7 @@ def run_demo(
     """Trains FoPro in `run` and plain training in `run`/plain, on images in `run`/digits."""
     data = run / "digits"
     if not data.exists():
-        write_digits(data)
+        write_sample(data, "digits")
     contenders = {
         "Plain training": (run / "plain", override(config, {"method": "vanilla"}), None),
         "FoPro": (run, config, corrections),

@@ -4,15 +4,12 @@ The fonts come with Matplotlib. The handwriting is the UCI optical digits set (A
 Kaynak, 1998), which comes with scikit-learn.
 """
 
-import tempfile
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from sklearn.datasets import load_digits
-
-from fopro_jax.formats.tables import write_csv
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 SIZE = 32
@@ -22,16 +19,11 @@ _FONTS = ("DejaVuS*[!y].ttf", "STIXGeneral*.ttf", "cm[brt]*10.ttf", "cmss10.ttf"
 _JUNK = "#%&?@*+=<>KMWXHNRkmwx"
 
 
-def write_digits(root: Path) -> None:
-    """Writes web/, real/, test/ and truth.csv into a new folder, which appears only once whole."""
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=root.parent, prefix=".") as scratch:
-        made, rng = Path(scratch, "digits"), np.random.default_rng(0)
-        truth = _write_web(made / "web", rng)
-        _write_handwritten(made, rng)
-        with (made / "truth.csv").open("w", newline="") as stream:
-            write_csv(stream, ("path", "given_label", "true_label", "kind"), truth)
-        made.rename(root)
+def write_digits(root: Path, rng: np.random.Generator) -> list[tuple[str, str, str, str]]:
+    """Returns each web file's path, given label, true label and kind."""
+    truth = _write_web(root / "web", rng)
+    _write_handwritten(root, rng)
+    return truth
 
 
 def _write_web(web: Path, rng: np.random.Generator) -> list[tuple[str, str, str, str]]:
