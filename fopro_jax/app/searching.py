@@ -22,7 +22,7 @@ class Searcher:
     def __init__(self, run: StoredRun) -> None:
         self._run, self._encoding = run, threading.Lock()
         # NumPy multiplies float32 many times faster than the stored float16.
-        self._points = run.encoded.features.astype(np.float32) if run.encoded else None
+        self._points = run.encoded.features[:].astype(np.float32) if run.encoded else None
 
     def abilities(self) -> dict[str, bool]:
         has_features = self._run.encoded is not None

@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from fopro_jax.data.roster import OUTLIER, Judgement, Reason, Role, Roster
 from fopro_jax.errors import FoproError, first_few
+from fopro_jax.formats.disk_rows import DiskRows, save_archive
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs.results import Conclusion
 from fopro_jax.recipe.anchoring import Settings
@@ -38,7 +39,7 @@ class Encoded(NamedTuple):
         unwanted: [U, D].
     """
 
-    features: np.ndarray
+    features: np.ndarray | DiskRows
     widths: np.ndarray
     acuity: np.ndarray
     readable: np.ndarray
@@ -46,7 +47,7 @@ class Encoded(NamedTuple):
     unwanted: np.ndarray
 
     def save(self, run: Path) -> None:
-        np.savez(run / FILE, **self._asdict())
+        save_archive(run / FILE, self._asdict())
 
     @classmethod
     def load(cls, run: Path) -> "Encoded | None":
@@ -54,8 +55,9 @@ class Encoded(NamedTuple):
             return None
         try:
             with np.load(path) as arrays:
-                return cls(**arrays)
-        except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+                rest = [arrays[name] for name in cls._fields[1:]]
+            return cls(DiskRows.in_archive(path, "features"), *rest)
+        except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise FoproError(f"{path} is damaged. Run again with --overwrite.") from error
 
 

@@ -1,22 +1,25 @@
 """The frozen encoders that a config names, and what they make of a run's images."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.roster import Role
 from fopro_jax.encoders.names import NAME_ENCODER
 from fopro_jax.encoders.registry import load_variables, nearest_image_size, weights_fingerprint
 from fopro_jax.features.embedder import Embedder
 from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.jobs.warm_start import WarmStart
 from fopro_jax.training import hosts
-from fopro_jax.vectors import unit_rows
+from fopro_jax.vectors import side_by_side
 
 _SIGLIP_SIZE = 224
+_TITLES = "web files", "trusted photos", "unlabelled photos"
 
 
 def main_encoder(config: ConfigDict, warm: WarmStart | None = None) -> FrozenEncoder:
@@ -66,31 +69,47 @@ def acuities(encoders: Sequence[FrozenEncoder]) -> np.ndarray:
 
 def encode_sets(
     encoders: Sequence[FrozenEncoder], sets: Sets, shot_views: tuple[str, ...]
-) -> tuple[np.ndarray, tuple[int, ...], np.ndarray]:
+) -> tuple[DiskRows, tuple[int, ...], np.ndarray]:
     """Features [N, D] as `Rows` holds them, each encoder's width, and bool[N]: the readable.
+
+    Each host encodes its share of the images, and writes everyone's features to its own disk.
+    """
+    widths = tuple(encoder.whole.output.shape[-1] for encoder in encoders)
+    width, readable = sum(widths), []
+
+    def marked(features: np.ndarray | None) -> np.ndarray:
+        """One more channel tells the other hosts whether the image could be read."""
+        return np.zeros(width + 1) if features is None else np.append(features, 1)
+
+    def chunks() -> Iterator[np.ndarray]:
+        for role, images in sets.by_role.items():
+            own = images.take(hosts.own_rows(len(images)))
+            rows = map(marked, _encode_images(encoders, own, role, shot_views) if len(own) else ())
+            for chunk in hosts.exchange_rows(rows, len(images), (width + 1,), np.float16):
+                readable.append(chunk[:, -1] > 0)
+                yield chunk[:, :-1]
+
+    features = DiskRows.collect(chunks(), width, np.float16)
+    return features, widths, np.concatenate(readable)
+
+
+def _encode_images(
+    encoders: Sequence[FrozenEncoder], images: ImageSet, role: Role, shot_views: tuple[str, ...]
+) -> Iterator[np.ndarray | None]:
+    """For each image in order, its features [D], or None if it cannot be read.
 
     The last encoder sees real photos in `shot_views`, and web images in the first of those.
     """
-    widths = tuple(encoder.whole.output.shape[-1] for encoder in encoders)
-    count = sum(map(len, sets.by_role.values()))
-    features, readable = np.zeros((count, sum(widths)), np.float16), np.ones(count, bool)
-    for encoder, block in zip(
-        encoders, np.split(features, np.cumsum(widths)[:-1], axis=1), strict=True
-    ):
-        views, start = shot_views if encoder is encoders[-1] else encoder.views, 0
-        for images, title in zip(
-            sets.by_role.values(),
-            ("web files", "trusted photos", "unlabelled photos"),
-            strict=True,
-        ):
-            own = views[:1] if images is sets.web else views
-            outputs, found = embed_on_all_hosts(
-                encoder.whole, images, own, f"{title} ({encoder.name})"
-            )
-            rows, start = slice(start, start + len(images)), start + len(images)
-            block[rows] = unit_rows(outputs.mean(axis=1, dtype=np.float32))
-            readable[rows] &= found
-    return features, widths, readable
+    streams = []
+    for encoder in encoders:
+        views = shot_views if encoder is encoders[-1] else encoder.views
+        views, title = views[:1] if role == Role.WEB else views, f"{_TITLES[role]} ({encoder.name})"
+        streams.append(encoder.whole.stream(images.read, len(images), views, title))
+    for outputs in zip(*streams, strict=True):
+        means = [
+            one.mean(axis=0, dtype=np.float32) for one in outputs if isinstance(one, np.ndarray)
+        ]
+        yield side_by_side(means) if len(means) == len(encoders) else None
 
 
 def embed_on_all_hosts(

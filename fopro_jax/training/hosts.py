@@ -5,11 +5,13 @@ must make the same calls to this module in the same order. With one host, none o
 """
 
 import contextlib
+import itertools
 import json
+import math
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 from typing import Any
 
@@ -120,17 +122,30 @@ def own_rows(count: int) -> np.ndarray:
     return np.arange(jax.process_index(), count, jax.process_count())
 
 
+def exchange_rows(
+    own: Iterable[np.ndarray], count: int, shape: tuple[int, ...], dtype: Any
+) -> Iterator[np.ndarray]:
+    """All `count` rows in order, a chunk [n, *shape] at a time, as hosts give their `own_rows`."""
+    hosts, row_bytes = jax.process_count(), math.prod(shape) * np.dtype(dtype).itemsize
+    size = max(1, min(-(-count // hosts), _BYTES_PER_EXCHANGE // (hosts * row_bytes)))
+    rows = iter(own)
+    for start in range(0, count, size * hosts):
+        chunk = np.zeros((size, *shape), dtype)
+        for place, row in enumerate(itertools.islice(rows, size)):
+            chunk[place] = row
+        if hosts > 1:
+            chunk = multihost_utils.process_allgather(chunk).swapaxes(0, 1).reshape(-1, *shape)
+        yield chunk[: count - start]
+    if next(rows, None) is not None:  # This also lets a stream come to its end.
+        raise ValueError(f"This host gave more than its share of {count} rows.")
+
+
 def all_rows(own: np.ndarray, count: int) -> np.ndarray:
     """All `count` rows, mapped from a temporary file, when each host gives its `own_rows`."""
-    hosts, shape = jax.process_count(), own.shape[1:]
-    if hosts == 1 or not count:
+    if jax.process_count() == 1 or not count:
         return own
-    most, row_bytes = -(-count // hosts), int(np.prod(shape)) * own.itemsize
-    size = min(most, max(1, _BYTES_PER_EXCHANGE // (hosts * row_bytes)))
     with tempfile.TemporaryFile(dir=scratch_dir()) as file:
-        for start in range(0, most, size):
-            chunk, mine = np.zeros((size, *shape), own.dtype), own[start : start + size]
-            chunk[: len(mine)] = mine
-            file.write(multihost_utils.process_allgather(chunk).swapaxes(0, 1).tobytes())
+        for chunk in exchange_rows(own, count, own.shape[1:], own.dtype):
+            file.write(chunk.tobytes())
         file.flush()
-        return np.memmap(file, own.dtype, "r", shape=(count, *shape))
+        return np.memmap(file, own.dtype, "r", shape=(count, *own.shape[1:]))

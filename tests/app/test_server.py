@@ -198,7 +198,7 @@ def test_colab_gets_its_own_frame_and_still_needs_the_token(run, monkeypatch):
 def test_words_rank_the_filtered_files_by_cosine(run, monkeypatch):
     session, _, call = connect(run)
     assert "reads no words" in call("/api/rows", query={"words": "sky"}).text
-    features = session.run.encoded.features.astype(float)
+    features = session.run.encoded.features[:].astype(float)
     sky = features[row_of(session, "blue/7.jpg")]
     monkeypatch.setattr(searching, "text_weights", lambda config: "pretrained")
     monkeypatch.setattr(searching, "describe", lambda texts, *_: {"sky": sky[None]}[texts[0]])
