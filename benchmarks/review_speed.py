@@ -24,7 +24,7 @@ from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from fopro_jax.config import load_config
-from fopro_jax.features.per_file import content_of
+from fopro_jax.features.contents import content_of
 from fopro_jax.formats.files import FORMAT_VERSION, replacing, write_json
 from fopro_jax.jobs.default_recipe import Encoded
 from fopro_jax.jobs.settings import complete

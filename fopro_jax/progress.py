@@ -2,9 +2,24 @@
 
 import logging
 import sys
+import time
 
 import jax
 from tqdm.auto import tqdm
+
+
+class _Bar(tqdm):
+    """Its clock starts at the first update, which has waited for compiling and for workers."""
+
+    _has_started = False
+
+    def update(self, n: float | None = 1) -> bool | None:
+        if self._has_started or self.disable:
+            return super().update(n)
+        self._has_started = True
+        self.initial = self.last_print_n = self.n = self.n + n
+        self.start_t = self.last_print_t = time.time()
+        return None
 
 
 def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
@@ -13,12 +28,13 @@ def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> t
     One with no description stays hidden.
     """
     is_quiet = logging.getLogger("fopro_jax").level > logging.INFO
-    return tqdm(
+    return _Bar(
         desc=description,
         total=total,
         initial=initial,
         unit=unit,
         delay=1,
+        miniters=1,
         mininterval=0.2 if sys.stderr.isatty() else 5,
-        disable=is_quiet or not description or jax.process_index() > 0,
+        disable=is_quiet or not description or not total or jax.process_index() > 0,
     )

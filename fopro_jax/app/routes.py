@@ -16,7 +16,8 @@ from fopro_jax.app.views import View
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.roster import OUTLIER, Role
 from fopro_jax.errors import FoproError
-from fopro_jax.review.gallery import thumbnail
+from fopro_jax.data.picture import Picture
+from fopro_jax.review.thumbnails import thumbnail
 
 MAX_UPLOAD = 32 * 2**20
 _SIDES = {"small": 360, "large": 1600}
@@ -90,7 +91,7 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
     @app.get("/pictures/<int:row>/<any(small, large):size>")
     def picture(row: int, size: str) -> flask.Response:
         try:
-            jpeg = thumbnail(session.run.read(checked(row)), _SIDES[size], quality=85)
+            jpeg = thumbnail(Picture(session.run.read(checked(row))), _SIDES[size], quality=85)
         except UnreadableImage as reason:
             flask.abort(404, str(reason))
         headers = {"Cache-Control": "private, max-age=3600"}

@@ -5,13 +5,15 @@ import dataclasses
 import difflib
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 
 from fopro_jax.data.images import UnreadableImage, decode_image
+from fopro_jax.data.picture import Picture
+from fopro_jax.data.shared_paths import SharedPaths
 from fopro_jax.data.stores import Store
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.name_maps import class_key
@@ -37,6 +39,7 @@ class ImageSet:
         origin: What the user called this set, for messages.
         store: Turns a path into bytes.
         class_weights: [C] float32 loss weights, if the source gives any.
+        digests: By path, those of the files that this job has read. Subsets share them.
     """
 
     paths: Sequence[str] = dataclasses.field(repr=False)
@@ -45,6 +48,7 @@ class ImageSet:
     origin: str
     store: Store
     class_weights: np.ndarray | None = None
+    digests: dict[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -52,6 +56,23 @@ class ImageSet:
     def read(self, index: int) -> bytes:
         """The encoded image. Thread-safe. Raises UnreadableImage."""
         return self.store.read(self.paths[index])
+
+    def picture(self, index: int) -> Picture:
+        return Picture(self.read(index))
+
+    def read_digests(self, indices: Iterable[int]) -> list[bytes]:
+        """b"" where a file cannot be read."""
+        found = []
+        for index in indices:
+            try:
+                found.append(self.picture(index).digest())
+            except UnreadableImage:
+                found.append(b"")
+        return found
+
+    def for_workers(self) -> "ImageSet":
+        """The same images, cheap to send to other processes."""
+        return dataclasses.replace(self, paths=SharedPaths(self.paths), digests={})
 
     def file(self, index: int) -> Path | None:
         """The image's file on disk, or None if it is a record in a larger file."""

@@ -35,7 +35,11 @@ class UnreadableImage(Exception):
     """A file that gives no picture. The text is a short reason, fit for labels.csv."""
 
 
-def decode_image(data: bytes, min_side: int | None = None) -> Image.Image:
+def decode_image(
+    data: bytes,
+    min_side: int | None = None,
+    earlier: dict[tuple[int, int], Image.Image] | None = None,
+) -> Image.Image:
     """Decodes the first frame of an image file to upright RGB.
 
     Args:
@@ -43,6 +47,7 @@ def decode_image(data: bytes, min_side: int | None = None) -> Image.Image:
         min_side: Lets a JPEG decode at 1/2, 1/4 or 1/8 scale, which is several times faster,
             as long as its short side keeps this many pixels. A huge image of any format
             shrinks likewise.
+        earlier: What this file has decoded to, by size. It is looked up first, and added to.
 
     Raises:
         UnreadableImage: If the file is not a whole image in one of FORMATS.
@@ -57,13 +62,16 @@ def decode_image(data: bytes, min_side: int | None = None) -> Image.Image:
             raise Image.DecompressionBombError
         if min_side:
             image.draft(None, (min_side, min_side))
+        earlier, size = {} if earlier is None else earlier, image.size
+        if size in earlier:
+            return earlier[size]
         # A progressive JPEG is held whole, at whatever scale it decodes.
         held = pixels if image.info.get("progressive") else image.width * image.height
         with _DECODING.holding(held):
             bit_depth.load_full_range(image, reopen)
             if image.width * image.height > _HUGE_PIXELS:
                 return _flatten_huge(image, min_side)
-            return _flatten(_turn_upright(image))
+            return earlier.setdefault(size, _flatten(_turn_upright(image)))
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many types on damaged input.

@@ -1,5 +1,6 @@
 """Opens whatever the user names as a set of images."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,7 +61,7 @@ Source = str | Path | Located | ImageSet
 def open_source(source: Source, class_names: tuple[str, ...] | None = None) -> ImageSet:
     """Opens a folder, a list or a TFDS set, and labels it with `class_names` if given."""
     if isinstance(source, ImageSet):
-        images = source
+        images = dataclasses.replace(source, digests={})  # Files change between jobs.
     else:
         spec, root = source if isinstance(source, Located) else (source, None)
         images = open_images(spec, root, class_names)

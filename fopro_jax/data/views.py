@@ -1,9 +1,12 @@
 """Square views of a decoded image, made on the host with one resize each."""
 
+import dataclasses
 import math
 
 import numpy as np
 from PIL import Image
+
+from fopro_jax.data.picture import Picture
 
 # The central square; its mirror image; a smaller central square; the whole image, squeezed.
 FIXED_VIEWS = ("centre", "mirror", "close", "whole")
@@ -49,6 +52,23 @@ def fixed_view(
         share = crop_fraction * (CLOSE_FRACTION if name == "close" else 1)
         view = center_view(image, size, share, resampling)
     return view[:, ::-1] if name == "mirror" else view
+
+
+@dataclasses.dataclass(frozen=True)
+class FixedView:
+    """`fixed_view` of a picture, as bytes."""
+
+    name: str
+    size: int
+    crop_fraction: float
+    resampling: str = "bicubic"
+    crops_wide: bool = True
+
+    def __call__(self, picture: Picture) -> bytes:
+        image = picture.decoded(fixed_decode_side(self.size, self.crop_fraction))
+        return fixed_view(
+            image, self.name, self.size, self.crop_fraction, self.resampling, self.crops_wide
+        ).tobytes()
 
 
 def random_view(

@@ -2,12 +2,14 @@
 
 import contextlib
 import hashlib
+import itertools
 import logging
 import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from fopro_jax.cache import cache_dir, cache_limit, trim_cache
 
@@ -49,13 +51,17 @@ class FeatureCache:
                 self.path.touch()  # `trim_cache` goes by the time of last use.
 
     def get(self, key: bytes) -> bytes | None:
-        with self._tolerating():
-            if self._database:
-                query = "SELECT CAST(value AS BLOB) FROM cache WHERE key = ?"
-                for (stored,) in self._database.execute(query, (key,)).fetchall():
-                    if stored and stored[:4] == _checksum(key, stored[4:]):
-                        return stored[4:]
-        return None
+        return self.get_many([key])[0]
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        return [
+            stored[4:] if stored and stored[:4] == _checksum(key, stored[4:]) else None
+            for key, stored in zip(keys, self._select("CAST(value AS BLOB)", keys), strict=True)
+        ]
+
+    def holds(self, keys: Iterable[bytes]) -> list[bool]:
+        """Whether each has a value, which may yet prove damaged. It reads only the index."""
+        return list(map(bool, self._select("1", keys)))
 
     def put(self, key: bytes, value: bytes) -> None:
         if self._writes:
@@ -71,6 +77,16 @@ class FeatureCache:
             self._database = None
         if self._has_grown:
             trim_cache()
+
+    def _select(self, column: str, keys: Iterable[bytes]) -> Iterator[Any]:
+        remaining = iter(keys)
+        while chunk := list(itertools.islice(remaining, 500)):
+            found, marks = {}, ",".join("?" * len(chunk))
+            with self._tolerating():
+                if self._database:
+                    query = f"SELECT key, {column} FROM cache WHERE key IN ({marks})"
+                    found = dict(self._database.execute(query, chunk))
+            yield from map(found.get, chunk)
 
     def _flush(self) -> None:
         rows, self._unwritten, self._written_at = self._unwritten, [], time.monotonic()

@@ -3,31 +3,27 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from PIL import Image
 
 from fopro_jax.cache import scratch_dir
-from fopro_jax.cpu import WIDE_VECTORS, usable_cores
+from fopro_jax.cpu import WIDE_VECTORS
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.views import fixed_decode_side, fixed_view
+from fopro_jax.data.images import UnreadableImage
+from fopro_jax.data.views import FixedView
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
-from fopro_jax.features.batching import Item, fill_gaps
 from fopro_jax.features.cache import FeatureCache
+from fopro_jax.features.products import Product, Run
+from fopro_jax.features.sweep import Images, sweep
 from fopro_jax.precision import products
-from fopro_jax.progress import progress_bar
 
-# Gives image i as a file's bytes or as upright RGB. Thread-safe; may raise UnreadableImage.
-Reader = Callable[[int], bytes | Image.Image]
 Encode = Callable[[Variables, jax.Array], jax.Array]
 
 # A CPU is fastest when a call's activations fit its cache; an accelerator wants far more.
@@ -54,10 +50,13 @@ class Embedder:
 
     @functools.cached_property
     def output(self) -> jax.ShapeDtypeStruct:
-        """The shape and dtype for one view of one image."""
-        image = jax.ShapeDtypeStruct((1, self.image_size, self.image_size, 3), jnp.uint8)
-        batch = jax.eval_shape(self._encode, self._own_variables, image)
-        return jax.ShapeDtypeStruct(batch.shape[1:], batch.dtype)
+        """The shape and dtype for one view of one image. Tracing takes long, so it is cached."""
+        if not self._recipe:
+            return jax.ShapeDtypeStruct(self._traced_shape(), self._dtype)
+        with contextlib.closing(FeatureCache(self._recipe)) as cache:
+            if not (shape := cache.get(b"shape")):
+                cache.put(b"shape", shape := np.array(self._traced_shape(), "<i8").tobytes())
+        return jax.ShapeDtypeStruct(np.frombuffer(shape, "<i8").tolist(), self._dtype)
 
     def embed(
         self, images: ImageSet, views: Sequence[str], description: str
@@ -68,82 +67,59 @@ class Embedder:
         if not len(images):
             return np.zeros(shape, dtype), readable
         with tempfile.TemporaryFile(dir=scratch_dir()) as file:
-            for row, result in enumerate(self.stream(images.read, len(images), views, description)):
-                readable[row] = isinstance(result, np.ndarray)
+            for row, result in enumerate(embed_together([(self, views)], images, description)):
+                readable[row] = isinstance(result, list)
                 file.write(
-                    result.data
-                    if isinstance(result, np.ndarray)
-                    else np.zeros(shape[1:], dtype).data
+                    result[0].data if isinstance(result, list) else np.zeros(shape[1:], dtype).data
                 )
             file.flush()
             return np.memmap(file, dtype, "r", shape=shape), readable
 
-    def stream(
-        self, read: Reader, count: int, views: Sequence[str], description: str, keep: bool = True
-    ) -> Iterator[np.ndarray | UnreadableImage]:
-        """For each image in order, [views, ...] or why it cannot be read. `keep` caches them."""
-        recipe = (self.fingerprint, self.stop, self.image_size, self.crop_fraction)
-        dtype_name = jnp.dtype(self.encoder.dtype).name
-        cache = FeatureCache(f"{recipe} {dtype_name}", writes=keep) if self.fingerprint else None
-        threads = usable_cores(16)
-        items = (
-            grain.MapDataset.range(count)
-            .map(lambda index: self._load(read, index, views, cache))
-            .to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=2 * self._call_size))
+    def product(self, view: str) -> Product:
+        mark = b"" if self.crops_wide or view == "whole" else b" unless wide"
+        make = FixedView(
+            view, self.image_size, self.crop_fraction, self.encoder.resampling, self.crops_wide
         )
-        size = min(self._call_size, max(count, 1) * len(views))
-        # Calls side by side fill a CPU's cores better than one call spread over them does. On an
-        # accelerator, the second call's transfers overlap the first one's work.
-        calls = usable_cores(16) if jax.default_backend() == "cpu" else 2
-        encode = functools.partial(_call, self._compiled, size)
-        put = cache.put if cache else lambda key, value: None
-        with contextlib.ExitStack() as stack:
-            if cache:
-                stack.callback(cache.close)
-            bar = stack.enter_context(progress_bar(description, count, "image"))
-            loaded = stack.enter_context(contextlib.closing(iter(items)))
-            for item in fill_gaps(loaded, encode, put, size=size, threads=calls):
-                bar.update()
-                yield item.problem or np.stack(item.outputs)
+        return Product(make=make, recipe=self._recipe, key=view.encode() + mark, network=self)
 
-    def _load(
-        self, read: Reader, index: int, views: Sequence[str], cache: FeatureCache | None
-    ) -> Item:
-        item = Item([None] * len(views), {})
-        try:
-            source = read(index)
-            if cache and isinstance(source, bytes):
-                digest = hashlib.sha256(source).digest()
-                mark = b"" if self.crops_wide else b" unless wide"
-                item.keys = [digest + view.encode() + mark * (view != "whole") for view in views]
-                for place, value in enumerate(map(cache.get, item.keys)):
-                    if value is not None:
-                        item.outputs[place] = np.frombuffer(value, np.float16).reshape(
-                            self.output.shape
-                        )
-            if item.is_done():
-                return item
-            if isinstance(source, bytes):
-                side = fixed_decode_side(self.image_size, self.crop_fraction)
-                source = decode_image(source, side)
-        except UnreadableImage as problem:
-            return Item([], {}, problem=problem)
-        for place, view in enumerate(views):
-            if item.outputs[place] is None:
-                item.pixels[place] = fixed_view(
-                    source,
-                    view,
-                    self.image_size,
-                    self.crop_fraction,
-                    self.encoder.resampling,
-                    self.crops_wide,
-                )
-        return item
+    def outputs(self, values: Sequence[bytes]) -> np.ndarray:
+        """[views, ...] from the products of one image."""
+        shape = (-1,) if self._is_whole else self.output.shape
+        return np.frombuffer(bytearray().join(values), self._dtype).reshape(len(values), *shape)
 
     @property
-    def _call_size(self) -> int:
+    def call_size(self) -> int:
         per_device = _PIXELS_PER_CALL[jax.default_backend()] // self.image_size**2
         return min(max(per_device, 1), 256) * jax.local_device_count()
+
+    def runner(self, size: int) -> Run:
+        """Pads the views to one shape, which the devices can share evenly."""
+        compiled, padded = self._compiled, size + -size % jax.local_device_count()
+
+        def run(inputs: np.ndarray) -> np.ndarray:
+            views = inputs.reshape(-1, self.image_size, self.image_size, 3)
+            if (count := len(views)) < padded:
+                views = views[np.minimum(np.arange(padded), count - 1)]
+            return np.asarray(compiled(views))[:count]
+
+        return run
+
+    def _traced_shape(self) -> tuple[int, ...]:
+        image = jax.ShapeDtypeStruct((1, self.image_size, self.image_size, 3), jnp.uint8)
+        return jax.eval_shape(self._encode, self._own_variables, image).shape[1:]
+
+    @functools.cached_property
+    def _is_whole(self) -> bool:
+        return self.stop == self.encoder.num_blocks
+
+    @property
+    def _dtype(self) -> type:
+        return np.float32 if self.fingerprint is None else np.float16
+
+    @property
+    def _recipe(self) -> str | None:
+        settings = (self.fingerprint, self.stop, self.image_size, self.crop_fraction)
+        return f"{settings} {jnp.dtype(self.encoder.dtype).name}" if self.fingerprint else None
 
     @functools.cached_property
     def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
@@ -161,13 +137,26 @@ class Embedder:
         )
 
 
-def _call(
-    compiled: Callable[[np.ndarray], jax.Array], size: int, views: list[np.ndarray]
-) -> np.ndarray:
-    """Pads the views to one shape, which the devices can share evenly."""
-    devices = jax.local_device_count()
-    padding = [views[0]] * (-(-size // devices) * devices - len(views))
-    return np.asarray(compiled(np.stack(views + padding)))[: len(views)]
+def embed_together(
+    wanted: Sequence[tuple[Embedder, Sequence[str]]],
+    images: Images,
+    description: str,
+    *,
+    also: Sequence[Product] = (),
+    keep: bool = True,
+) -> Iterator[list[np.ndarray] | UnreadableImage]:
+    """For each image in order, [views, ...] from each embedder, or why it cannot be read.
+
+    One decode serves all of them. The other arguments are `sweep`'s.
+    """
+    every = [embedder.product(view) for embedder, views in wanted for view in views]
+    with contextlib.closing(sweep(images, every, description, also=also, keep=keep)) as results:
+        for result in results:
+            if isinstance(result, UnreadableImage):
+                yield result
+            else:
+                values = iter(result)
+                yield [one.outputs(list(itertools.islice(values, len(v)))) for one, v in wanted]
 
 
 # Both are cached, so that a run's embedder and its finished model's trace and compile only once.

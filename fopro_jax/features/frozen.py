@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.encoders.base import Variables
 from fopro_jax.encoders.registry import create_encoder
-from fopro_jax.features.embedder import Embedder, Reader
+from fopro_jax.features.embedder import Embedder, embed_together
+from fopro_jax.features.products import Product
+from fopro_jax.features.sweep import Images
 from fopro_jax.precision import compute_dtype
 
 
@@ -50,9 +52,16 @@ class FrozenEncoder:
     def whole(self) -> Embedder:
         return self.embedder()
 
-    def encode(
-        self, read: Reader, count: int, description: str, *, keep: bool = True
-    ) -> Iterator[np.ndarray | UnreadableImage]:
-        """For each image in order, float32[D] or why it cannot be read. `keep` caches them."""
-        for result in self.whole.stream(read, count, self.views, description, keep=keep):
-            yield result.mean(0, dtype=np.float32) if isinstance(result, np.ndarray) else result
+
+def encode_photos(
+    encoders: Sequence[FrozenEncoder],
+    images: Images,
+    description: str,
+    *,
+    also: Sequence[Product] = (),
+    keep: bool = True,
+) -> Iterator[list[np.ndarray] | UnreadableImage]:
+    """As `embed_together`, but each encoder gives float32[D]: the mean over its own views."""
+    wanted = [(encoder.whole, encoder.views) for encoder in encoders]
+    for result in embed_together(wanted, images, description, also=also, keep=keep):
+        yield [x.mean(0, dtype=np.float32) for x in result] if isinstance(result, list) else result

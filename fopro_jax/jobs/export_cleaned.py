@@ -14,7 +14,7 @@ from fopro_jax.data.images import FORMATS, UnreadableImage
 from fopro_jax.data.roster import Role
 from fopro_jax.data.sources import Source
 from fopro_jax.errors import FoproError, first_few
-from fopro_jax.features.per_file import content_ids
+from fopro_jax.features.contents import content_ids
 from fopro_jax.formats.files import read_json, replacing
 from fopro_jax.formats.paths import check_unused
 from fopro_jax.formats.replacing_runs import locate

@@ -13,7 +13,7 @@ from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.sources import Source, open_source
 from fopro_jax.encoders.names import NAME_ENCODER, are_meaningful, embed_names
 from fopro_jax.errors import FoproError, first_few
-from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.features.frozen import FrozenEncoder, encode_photos
 from fopro_jax.formats.feature_files import SPLITS, FeatureSet, save_features
 from fopro_jax.formats.name_maps import class_key, rename
 from fopro_jax.jobs.encoding import main_encoder
@@ -126,11 +126,11 @@ def _encode(encoder: FrozenEncoder, images: ImageSet, split: str) -> tuple[np.nd
     """The features of the readable images, averaged over the views, and their labels."""
     features = np.empty((len(images), *encoder.whole.output.shape), np.float32)
     readable = np.zeros(len(images), bool)
-    for row, result in enumerate(encoder.encode(images.read, len(images), split)):
+    for row, result in enumerate(encode_photos([encoder], images, f"Encoding {split} images")):
         if isinstance(result, UnreadableImage):
             logger.warning("%s: skipping %s: %s.", images.origin, images.paths[row], result)
         else:
-            features[row], readable[row] = result, True
+            features[row], readable[row] = result[0], True
     if len(empty := np.setdiff1d(images.labels, images.labels[readable])):
         lacking = first_few([images.class_names[label] for label in empty])
         raise FoproError(f"{images.origin} has no readable image of {lacking}. Add some.")

@@ -23,7 +23,7 @@ from fopro_jax.data.sources import (
     open_unlabelled,
 )
 from fopro_jax.errors import FoproError, first_few
-from fopro_jax.features.per_file import content_id, content_ids
+from fopro_jax.features.contents import content_id, content_ids
 from fopro_jax.formats.name_maps import class_key, read_name_map
 from fopro_jax.review.catalogue import Catalogue
 
@@ -179,7 +179,7 @@ def check_outside(workdir: Path, *sources: Source | None) -> None:
 
 def _open_photos(real: Source, web: ImageSet) -> ImageSet:
     if isinstance(real, ImageSet):
-        return real
+        return open_source(real)
     if len(web.class_names) == 1 and "/" not in min(web.paths, key=lambda path: path.count("/")):
         photos = open_classes(real)  # Of a folder that is one class, so may the photos' be.
         is_one = len(photos.class_names) == 1

@@ -11,12 +11,12 @@ from typing import Any
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.roster import Judgement, Role
 from fopro_jax.errors import first_few
-from fopro_jax.features.per_file import derive
+from fopro_jax.features.sweep import derive
 from fopro_jax.formats.files import replacing, write_json
 from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.model.evaluation import Evaluation
-from fopro_jax.review import gallery
+from fopro_jax.review.thumbnails import THUMBNAILS
 from fopro_jax.review.copies import Copies
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.layout import Layout
@@ -107,7 +107,7 @@ def write_results(folder: Path, findings: Findings, sets: Sets, run: Path) -> No
 
     def thumbnails(rows: list[int]) -> Iterator[bytes]:
         for images in sets.take(rows):
-            yield from derive(images, gallery.thumbnail, gallery.THUMBNAIL_RECIPE, "thumbnails")
+            yield from derive(images, THUMBNAILS, "Making thumbnails")
 
     web = findings.of(Role.WEB)
     if folder != run and (run / "labels.csv").exists():

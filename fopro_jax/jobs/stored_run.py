@@ -17,7 +17,7 @@ from fopro_jax.data.roster import OUTLIER, Role
 from fopro_jax.data.sources import Source, open_source
 from fopro_jax.data.stores import Files
 from fopro_jax.errors import FoproError
-from fopro_jax.features.per_file import content_of
+from fopro_jax.features.contents import content_of
 from fopro_jax.formats.files import check_format, read_json
 from fopro_jax.formats.paths import existing_path
 from fopro_jax.formats.replacing_runs import locate

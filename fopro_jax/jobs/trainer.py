@@ -97,8 +97,8 @@ def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> 
     inputs: Inputs = ImageInputs(sets.web, sets.shots, config.image_size, config.views)
     if backbone.start:
         embedder, views = encoder.embedder(backbone.start), config.views.shots
-        web, web_readable = embed_on_all_hosts(embedder, sets.web, views[:1], "web files")
-        shots, shots_readable = embed_on_all_hosts(embedder, sets.shots, views, "trusted photos")
+        web, web_readable = embed_on_all_hosts(embedder, sets.web, views[:1], "Encoding web files")
+        shots, shots_readable = embed_on_all_hosts(embedder, sets.shots, views, "Encoding trusted photos")
         readable = np.concatenate([web_readable, shots_readable])
         inputs = CachedInputs(web, shots, readable)
         roster = dataclasses.replace(roster, included=roster.included & readable)
@@ -158,14 +158,11 @@ def _sample_features(
     def measure(state: TrainState, batch: Batch) -> jax.Array:
         return compress(setup.method.features(state, batch))
 
-    def read(index: int) -> bytes:
-        images, row = sets.locate(shots[index])
-        return images.read(row)
-
     found, readable = setup.feed.survey(measure, state, web)
     rows, features = web[readable].tolist(), list(found[readable])
     # The shots stand for the photos to come, so they take the path that those will.
-    for row, output in zip(shots, model.run(read, len(shots), "trusted photos"), strict=True):
+    outputs = model.run(sets.shots.take(shots - len(sets.web)), "Encoding trusted photos")
+    for row, output in zip(shots, outputs, strict=True):
         if isinstance(output, Output):
             rows.append(row)
             features.append(np.asarray(compress(output.features[None]))[0])

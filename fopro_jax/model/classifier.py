@@ -83,7 +83,7 @@ class Classifier:
         head, items = self.model.head, _listed(images)
         if unknown and isinstance(head, LinearHead) and not head.knows_unknown:
             logger.info("This model came without images, so it never answers unknown.")
-        for item, output in zip(items, self._run(items, "predicting"), strict=True):
+        for item, output in zip(items, self._run(items, "Predicting"), strict=True):
             path = item if isinstance(item, Path) else None
             if isinstance(output, UnreadableImage):
                 yield Prediction(None, 0.0, path=path, problem=str(output))
@@ -104,8 +104,10 @@ class Classifier:
         Copies of pictures that the model learnt from do not count; `left_out` says how many.
         """
         images = open_source(test, self.class_names)
-        top, has_trained = top_classes(self.model, images), self.seen().among(images)
-        summary = Evaluation(images, top, has_trained).summary()
+        seen = self.seen()
+        outputs = self.model.run(images, "Encoding test photos", also=seen.needs)
+        top = top_classes(self.model, images, outputs)
+        summary = Evaluation(images, top, seen.among(images)).summary()
         if "accuracy" not in summary:
             raise FoproError(
                 f"The model learnt from all {summary['left_out']:,} images of {images.origin}, so "
@@ -126,7 +128,7 @@ class Classifier:
             raise FoproError("The new class needs a name.")
         items, place = _listed(images), editing.find_class(self.model, name)
         photos, files = [], []
-        for item, output in zip(items, self._run(items, name), strict=True):
+        for item, output in zip(items, self._run(items, "Encoding photos"), strict=True):
             if isinstance(output, UnreadableImage):
                 logger.warning("Skipping %s: %s.", item, output)
             else:
@@ -171,12 +173,8 @@ class Classifier:
         path.write_bytes(serialised)
 
     def _run(self, items: list[Any], description: str) -> Iterator[Output | UnreadableImage]:
-        def read(index: int) -> bytes | Image.Image:
-            item = items[index]
-            return read_file(item) if isinstance(item, Path) else to_rgb(item)
-
         # A stream of photos that are seen once would only push useful features out of the cache.
-        return self.model.run(read, len(items), description, keep=False)
+        return self.model.run(items, description, keep=False)
 
 
 def load(run: str | Path) -> Classifier:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import logging
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.errors import FoproError, first_few
-from fopro_jax.model.model import Model
+from fopro_jax.model.model import Model, Output
 
 logger = logging.getLogger(__name__)
 
@@ -70,10 +71,10 @@ class Evaluation:
         return (self.top[:, 0] != UNREADABLE) & ~self.has_trained
 
 
-def top_classes(model: Model, images: ImageSet) -> np.ndarray:
-    """`Evaluation.top`."""
+def top_classes(model: Model, images: ImageSet, outputs: Iterable[Output | UnreadableImage]) -> np.ndarray:
+    """`Evaluation.top`, from the model's outputs for these images."""
     top = np.full((len(images), min(5, len(model.class_names))), UNREADABLE, np.int32)
-    for row, output in enumerate(model.run(images.read, len(images), "testing")):
+    for row, output in enumerate(outputs):
         if isinstance(output, UnreadableImage):
             logger.warning("%s: skipping %s: %s.", images.origin, images.paths[row], output)
         else:

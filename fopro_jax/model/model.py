@@ -2,14 +2,15 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fopro_jax.data.images import UnreadableImage
-from fopro_jax.features.embedder import Reader
-from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.features.frozen import FrozenEncoder, encode_photos
+from fopro_jax.features.products import Product
+from fopro_jax.features.sweep import Images
 from fopro_jax.model.linear_head import LinearHead
 from fopro_jax.recipe.head import Head
 from fopro_jax.vectors import side_by_side
@@ -65,20 +66,19 @@ class Model:
         return Output(features, logits, strangeness)
 
     def run(
-        self, read: Reader, count: int, description: str, *, keep: bool = True
+        self, images: Images, description: str, *, also: Sequence[Product] = (), keep: bool = True
     ) -> Iterator[Output | UnreadableImage]:
-        """For each image in order, its output or why it cannot be read. `keep` caches features."""
-        streams = [
-            encoder.encode(read, count, "" if index else description, keep=keep)
-            for index, encoder in enumerate(self.encoders)
-        ]
-        results = zip(*streams, strict=True)
-        while chunk := list(itertools.islice(results, _CHUNK)):
-            problems = [
-                next((x for x in one if isinstance(x, UnreadableImage)), None) for one in chunk
-            ]
-            readable = [one for one, problem in zip(chunk, problems, strict=True) if not problem]
+        """For each image in order, its output or why it cannot be read. See `sweep`."""
+        return self.outputs(encode_photos(self.encoders, images, description, also=also, keep=keep))
+
+    def outputs(
+        self, encoded: Iterable[list[np.ndarray] | UnreadableImage]
+    ) -> Iterator[Output | UnreadableImage]:
+        """As `run`, from what `encode_photos` gave."""
+        remaining = iter(encoded)
+        while chunk := list(itertools.islice(remaining, _CHUNK)):
+            readable = [one for one in chunk if isinstance(one, list)]
             parts = [np.stack(part) for part in zip(*readable, strict=True)]
             columns = map(np.asarray, self.answer(parts) if parts else ())
             outputs = itertools.starmap(Output, zip(*columns, strict=True))
-            yield from (problem or next(outputs) for problem in problems)
+            yield from (next(outputs) if isinstance(one, list) else one for one in chunk)

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.picture import Picture
 from fopro_jax.errors import FoproError
-from fopro_jax.features.per_file import content_ids, content_of
+from fopro_jax.features.contents import content_ids, content_of
+from fopro_jax.features.products import Product
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.review import duplicates
 from fopro_jax.review.copies import sketch_all
@@ -31,11 +33,16 @@ class Seen(NamedTuple):
 
     @classmethod
     def of_files(cls, files: Sequence[bytes]) -> "Seen":
-        sketches = np.frombuffer(b"".join(map(duplicates.sketch, files)), duplicates.SKETCH)
+        sketches = np.frombuffer(b"".join(duplicates.sketch(Picture(file)) for file in files), duplicates.SKETCH)
         return cls.of(list(map(content_of, files)), sketches)
 
     def joined(self, other: "Seen") -> "Seen":
         return Seen.of(*map(np.concatenate, zip(self, other, strict=True)))
+
+    @property
+    def needs(self) -> list[Product]:
+        """What `among` will want of each image."""
+        return [duplicates.SKETCHES] if len(self.sketches) else []
 
     def among(self, images: ImageSet) -> np.ndarray:
         """bool[N]: the images that are copies of these."""

@@ -10,7 +10,7 @@ import numpy as np
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Roster
 from fopro_jax.errors import first_few
-from fopro_jax.features.per_file import derive
+from fopro_jax.features.sweep import derive
 from fopro_jax.review import duplicates
 from fopro_jax.review.duplicates import NO_GROUP
 
@@ -38,7 +38,7 @@ def sketch_all(sets: Sequence[ImageSet]) -> np.ndarray:
     """SKETCH[N] for the images of these sets in turn; zeros where one is unreadable."""
     sketches = np.zeros(sum(map(len, sets)), duplicates.SKETCH)
     records = itertools.chain.from_iterable(
-        derive(images, duplicates.sketch, duplicates.SKETCH_RECIPE, "finding copies")
+        derive(images, duplicates.SKETCHES, "Looking for copies")
         for images in sets
     )
     for row, record in enumerate(records):

@@ -11,7 +11,9 @@ import numpy as np
 from PIL import Image
 from scipy.cluster.hierarchy import DisjointSet
 
-from fopro_jax.data.images import FORMATS, decode_image
+from fopro_jax.data.images import FORMATS
+from fopro_jax.data.picture import Picture
+from fopro_jax.features.products import Product
 from fopro_jax.review import copy_checks, copy_search
 from fopro_jax.review.copy_keypoints import (
     COUNT,
@@ -31,20 +33,24 @@ SKETCH = np.dtype(
         ("keypoints", KEYPOINT, COUNT),
     ]
 )
-SKETCH_RECIPE = "sketch 2"  # Names the cache. Change it when `sketch` changes.
+SKETCH_RECIPE = "sketch 2"  # Runs store it with their sketches. Change it when `sketch` changes.
 NO_GROUP = -1
+DECODE_SIDE = 256
 
 _CHUNK = 2048
 
 
-def sketch(data: bytes) -> bytes:
+def sketch(picture: Picture) -> bytes:
     """One SKETCH record for an image file. Raises UnreadableImage."""
-    image = decode_image(data, min_side=256)
+    image = picture.decoded(DECODE_SIDE)
     small = image.resize((48, 48), Image.Resampling.BILINEAR).convert("YCbCr")
-    noise = _compression_noise(data) if min(image.size) < SMALL else np.inf
+    noise = _compression_noise(picture.data) if min(image.size) < SMALL else np.inf
     luma, chroma = np.asarray(small)[..., 0], np.asarray(small.reduce(3))[..., 1:]
     keypoints = find_keypoints(image.convert("L"))
     return np.array((image.size, noise, luma, chroma, keypoints), SKETCH).tobytes()
+
+
+SKETCHES = Product(make=sketch, recipe=SKETCH_RECIPE, python_seconds=1.5e-3)
 
 
 def group_copies(sketches: np.ndarray) -> np.ndarray:

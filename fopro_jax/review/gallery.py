@@ -1,20 +1,15 @@
 """Chooses the images that the report shows, so that its size does not grow with the data."""
 
 import collections
-import io
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from fopro_jax.data.images import decode_image
 from fopro_jax.data.roster import Role
 from fopro_jax.review.class_summaries import ClassSummary
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.verdicts import CORRECTED, Verdict
 
-THUMBNAIL_RECIPE = "thumbnail 1"  # Names the cache. Change it when `thumbnail` changes.
-_SIDE = 112
 # In all; then the fewest and the most of a class that is shown at all.
 PICTURES, _FEWEST, _MOST = 2400, 24, 300
 _SHOTS, _GROUPS, _GROUP_MEMBERS = 12, 60, 5
@@ -26,15 +21,6 @@ class Shelf(NamedTuple):
     shots: list[int]
     doubtful: list[int]
     kept: list[int]
-
-
-def thumbnail(data: bytes, side: int = _SIDE, quality: int = 70) -> bytes:
-    """An image file as a small JPEG. Raises UnreadableImage."""
-    # `side` is the long one, so a usual photo can decode at a smaller scale.
-    image, stream = decode_image(data, min_side=max(2 * side // 3, _SIDE)), io.BytesIO()
-    image.thumbnail((side, side), Image.Resampling.BILINEAR)
-    image.save(stream, "JPEG", quality=quality if max(image.size) == side else 90, comment=b"")
-    return stream.getvalue()
 
 
 def is_doubtful(verdict: Verdict) -> bool:

@@ -17,7 +17,7 @@ _CURVE_POINTS = 300
 
 
 def render_report(findings: Findings, thumbnails: Callable[[list[int]], Iterable[bytes]]) -> str:
-    """The page. `thumbnails` gives `gallery.thumbnail` of each of these sorted rows."""
+    """The page. `thumbnails` gives the thumbnail of each of these sorted rows."""
     verdicts, history = findings.of(Role.WEB), findings.metrics["history"]
     summaries = summarise_classes(findings)
     shelves, groups = gallery.fill_shelves(findings, summaries), gallery.choose_groups(findings)

@@ -13,9 +13,9 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from fopro_jax.cli.main import main
+from fopro_jax.data import views as data_views
 from fopro_jax.config import load_config
 from fopro_jax.encoders.registry import load_variables
-from fopro_jax.features import embedder
 from fopro_jax.model.storage import load_model
 from fopro_jax.training import devices
 from fopro_jax.training.checkpoints import saved_steps
@@ -113,9 +113,9 @@ def test_frozen_work_is_done_once_for_each_content_wherever_it_lies(colours, tmp
         shutil.copytree(colours.root / split, tmp_path / split)
     with (tmp_path / "web/red/1.jpg").open("ab") as stream:
         stream.write(b"\0")
-    views, cut = [], embedder.fixed_view
+    views, cut = [], data_views.fixed_view
     monkeypatch.setattr(
-        embedder, "fixed_view", lambda *given: views.append(given[1]) or cut(*given)
+        data_views, "fixed_view", lambda *given: views.append(given[1]) or cut(*given)
     )
     assert main(colours.command(tmp_path / "run", data=tmp_path)) == 0
     assert views == ["centre"]

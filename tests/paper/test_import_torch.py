@@ -102,7 +102,7 @@ def test_import_gives_pytorchs_logits(torch, photos, tmp_path, kind, trunk, flag
     assert (
         main(["import-torch", str(path), f"--workdir={run}", *flags, "--config.image_size=32"]) == 0
     )
-    logits = [output.logits for output in load_model(run).run(images.__getitem__, 2, "")]
+    logits = [output.logits for output in load_model(run).run(images, "")]
     assert np.abs(expected[0] - expected[1]).max() > 0.02
     np.testing.assert_allclose(logits, expected, atol=1e-3)
 

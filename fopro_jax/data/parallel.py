@@ -1,0 +1,102 @@
+"""Loads things ahead of their use and in order, on Grain's threads or worker processes."""
+
+import contextlib
+import importlib.util
+import itertools
+import multiprocessing
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fopro_jax.cpu import usable_cores
+
+Job, Piece, Group = TypeVar("Job"), TypeVar("Piece"), TypeVar("Group")
+
+# The Python that one view of one image costs. No other thread of the process runs meanwhile.
+VIEW_SECONDS = 3e-4
+_SECONDS_TO_START = 1.5
+_MOST_THREADS, _MOST_WORKERS = 32, 64
+# Workers hand their arrays over in shared memory, of which a container may have only 64 MB.
+_SHARED_MEMORY, _SHARED_BYTES_PER_WORKER = Path("/dev/shm"), 2**27
+_STARTING = threading.Lock()
+
+
+def workers_for(python_seconds: float) -> int:
+    """How many worker processes pay for a job with this much Python in it. 0 means threads."""
+    # A daemon, such as a member of a `multiprocessing.Pool`, may have no children.
+    if python_seconds < _SECONDS_TO_START or multiprocessing.current_process().daemon:
+        return 0
+    workers = usable_cores(_MOST_WORKERS)
+    if _SHARED_MEMORY.is_dir():
+        workers = min(workers, shutil.disk_usage(_SHARED_MEMORY).free // _SHARED_BYTES_PER_WORKER)
+    return workers if workers > 1 else 0
+
+
+def load_in_order(
+    load: Callable[[Job], Piece],
+    jobs: Sequence[Job],
+    gather: Callable[[list[Piece]], Group],
+    *,
+    group: int = 1,
+    ahead: int = 2,
+    workers: int = 0,
+) -> Generator[Group, None, None]:
+    """`gather` of each `group` results of `load`, up to `ahead` of them early. Close it when done.
+
+    With `workers`, `load` and `jobs` are pickled, and should come from modules that need no JAX.
+    `gather` always runs in this process.
+    """
+    if len(jobs) < 2:
+        yield from (gather([load(job)]) for job in jobs)
+        return
+    import grain  # It takes half a second, which one photo need not wait for.
+
+    source: Any = jobs
+    loaded, workers = grain.MapDataset.source(source).map(load), min(workers, len(jobs))
+    if workers:
+        pieces = grain.experimental.WithOptionsIterDataset(
+            loaded.to_iter_dataset(grain.ReadOptions(0, 0)),
+            grain.experimental.DatasetOptions(min_shm_size=1024),
+        ).mp_prefetch(grain.MultiprocessingOptions(workers), worker_init_fn=_end_with_parent)
+    else:
+        threads = usable_cores(_MOST_THREADS)
+        pieces = loaded.to_iter_dataset(grain.ReadOptions(threads, 2 * threads))
+    groups = grain.experimental.ThreadPrefetchIterDataset(
+        pieces.batch(group, batch_fn=list).map(gather), prefetch_buffer_size=ahead
+    )
+    with contextlib.closing(iter(groups)) as results:
+        # Once every worker has handed over a piece, all of them have started.
+        with _hiding_main() if workers else contextlib.nullcontext():
+            first = list(itertools.islice(results, -(-workers // group)))
+        while first:
+            yield first.pop(0)
+        yield from results
+
+
+@contextlib.contextmanager
+def _hiding_main() -> Iterator[None]:
+    """A spawned process runs its parent's main module again, which would repeat a script that has
+    no main guard. It finds that module by `__spec__`, so it can be pointed at another."""
+    with _STARTING:
+        main = sys.modules["__main__"]
+        own = getattr(main, "__spec__", None)
+        main.__spec__ = importlib.util.find_spec("fopro_jax.data.worker_main")
+        try:
+            yield
+        finally:
+            main.__spec__ = own
+
+
+def _end_with_parent(index: int, count: int) -> None:
+    """A parent that is killed, as a notebook's kernel is on a restart, cannot stop its workers."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

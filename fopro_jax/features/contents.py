@@ -1,0 +1,51 @@
+"""Knows files by their content. A job reads a file for this once."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.parallel import load_in_order, workers_for
+from fopro_jax.progress import progress_bar
+
+_CHUNK, _PYTHON_SECONDS = 128, 3e-5
+
+
+def content_of(data: bytes) -> str:
+    """Names a file by its bytes."""
+    return _content(hashlib.sha256(data).digest())
+
+
+def content_id(images: ImageSet, row: int) -> str:
+    """Empty if the file cannot be read."""
+    return _content(images.read_digests([row])[0])
+
+
+def content_ids(images: ImageSet) -> list[str]:
+    return list(map(_content, digests(images, range(len(images)))))
+
+
+def digests(images: ImageSet, rows: Iterable[int]) -> list[bytes]:
+    """Of these rows, and b"" where a file cannot be read. It reads those that the set has not."""
+    known, paths = images.digests, images.paths
+    rows = list(rows)
+    unread = np.array([row for row in rows if paths[row] not in known], int)
+    jobs = [unread[start : start + _CHUNK] for start in range(0, len(unread), _CHUNK)]
+    workers = workers_for(len(unread) * _PYTHON_SECONDS)
+    read = functools.partial(ImageSet.read_digests, images.for_workers() if workers else images)
+    with (
+        contextlib.closing(load_in_order(read, jobs, list.pop, workers=workers)) as chunks,
+        progress_bar("Reading files", len(unread), "file") as bar,
+    ):
+        for job, found in zip(jobs, chunks, strict=True):
+            known.update(zip([paths[row] for row in job.tolist()], found, strict=True))
+            bar.update(len(job))
+    return [known[paths[row]] for row in rows]
+
+
+def _content(digest: bytes) -> str:
+    """The prefix keeps a spreadsheet from taking it for a number."""
+    return f"sha256:{digest[:8].hex()}" if digest else ""
