@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from fopro_jax.data.images import decode_image
+from fopro_jax.data.picture import Picture
 from fopro_jax.data.sources import open_images
 from fopro_jax.review.duplicates import NO_GROUP, SKETCH, group_copies, sketch
 
@@ -130,7 +131,7 @@ def main() -> None:
         for row in rows
     ]
     start = time.process_time()
-    sketches = np.frombuffer(b"".join(map(sketch, files + planted)), SKETCH)
+    sketches = np.frombuffer(b"".join(sketch(Picture(file)) for file in files + planted), SKETCH)
     sketched = time.process_time()
     before = group_copies(sketches[: len(files)])
     print(

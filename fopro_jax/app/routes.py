@@ -14,9 +14,9 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 from fopro_jax.app.session import Session
 from fopro_jax.app.views import View
 from fopro_jax.data.images import UnreadableImage
+from fopro_jax.data.picture import Picture
 from fopro_jax.data.roster import OUTLIER, Role
 from fopro_jax.errors import FoproError
-from fopro_jax.data.picture import Picture
 from fopro_jax.review.thumbnails import thumbnail
 
 MAX_UPLOAD = 32 * 2**20

@@ -8,14 +8,18 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from fopro_jax.cpu import usable_cores
 
-Job, Piece, Group = TypeVar("Job"), TypeVar("Piece"), TypeVar("Group")
+Piece = TypeVar("Piece")
+Group = TypeVar("Group")
 
+PIECE = 16  # The most images that a thread or a worker should load at a time.
 # The Python that one view of one image costs. No other thread of the process runs meanwhile.
 VIEW_SECONDS = 3e-4
 _SECONDS_TO_START = 1.5
@@ -37,27 +41,29 @@ def workers_for(python_seconds: float) -> int:
 
 
 def load_in_order(
-    load: Callable[[Job], Piece],
-    jobs: Sequence[Job],
+    load: Callable[[np.ndarray], Piece],
+    jobs: np.ndarray | range,
     gather: Callable[[list[Piece]], Group],
     *,
+    piece: int = 1,
     group: int = 1,
     ahead: int = 2,
     workers: int = 0,
 ) -> Generator[Group, None, None]:
-    """`gather` of each `group` results of `load`, up to `ahead` of them early. Close it when done.
+    """Loads `piece` jobs at a time, and yields what `gather` makes of each `group` of pieces.
 
-    With `workers`, `load` and `jobs` are pickled, and should come from modules that need no JAX.
-    `gather` always runs in this process.
+    It keeps up to `ahead` results ready until it is closed. With `workers`, `load` is pickled, and
+    should come from modules that need no JAX. `gather` always runs in this process.
     """
-    if len(jobs) < 2:
-        yield from (gather([load(job)]) for job in jobs)
+    if len(jobs) <= piece:
+        if len(jobs):
+            yield gather([load(np.asarray(jobs))])
         return
     import grain  # It takes half a second, which one photo need not wait for.
 
     source: Any = jobs
-    loaded, workers = grain.MapDataset.source(source).map(load), min(workers, len(jobs))
-    if workers:
+    loaded = grain.MapDataset.source(source).batch(piece, batch_fn=np.array).map(load)
+    if workers := min(workers, len(loaded)):
         pieces = grain.experimental.WithOptionsIterDataset(
             loaded.to_iter_dataset(grain.ReadOptions(0, 0)),
             grain.experimental.DatasetOptions(min_shm_size=1024),

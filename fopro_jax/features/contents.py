@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -33,16 +34,17 @@ def digests(images: ImageSet, rows: Iterable[int]) -> list[bytes]:
     known, paths = images.digests, images.paths
     rows = list(rows)
     unread = np.array([row for row in rows if paths[row] not in known], int)
-    jobs = [unread[start : start + _CHUNK] for start in range(0, len(unread), _CHUNK)]
     workers = workers_for(len(unread) * _PYTHON_SECONDS)
     read = functools.partial(ImageSet.read_digests, images.for_workers() if workers else images)
+    loaded = load_in_order(read, unread, list.pop, piece=_CHUNK, workers=workers)
+    names = (paths[row] for row in unread.tolist())
     with (
-        contextlib.closing(load_in_order(read, jobs, list.pop, workers=workers)) as chunks,
+        contextlib.closing(loaded) as chunks,
         progress_bar("Reading files", len(unread), "file") as bar,
     ):
-        for job, found in zip(jobs, chunks, strict=True):
-            known.update(zip([paths[row] for row in job.tolist()], found, strict=True))
-            bar.update(len(job))
+        for found in chunks:
+            known.update(zip(itertools.islice(names, len(found)), found, strict=True))
+            bar.update(len(found))
     return [known[paths[row]] for row in rows]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from fopro_jax.cpu import usable_cores
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, to_rgb
-from fopro_jax.data.parallel import load_in_order, workers_for
+from fopro_jax.data.parallel import PIECE, load_in_order, workers_for
 from fopro_jax.data.picture import Picture
 from fopro_jax.data.stores import Files, read_file
 from fopro_jax.features.cache import FeatureCache
@@ -26,7 +26,6 @@ from fopro_jax.progress import progress_bar
 Images = ImageSet | Sequence[Any]
 Values = list[bytes] | UnreadableImage  # Of one image, by product. b"" is one that is not there.
 
-_PIECE = 16  # The most images that a thread or a worker loads at a time.
 _BLOCK = 64  # The images that are looked up at a time.
 _PROBES = 32
 
@@ -98,16 +97,15 @@ class _Sweep:
         images, products = self.images, self.products
         on_cpu = jax.default_backend() == "cpu"
         # Each size is a program to compile, so a few images are padded to a power of two.
-        sizes = [one.network.call_size for one in products if one.network] or [_PIECE]
+        sizes = [one.network.call_size for one in products if one.network] or [PIECE]
         size = min(*sizes, 1 << (len(images) - 1).bit_length())
-        piece = min(size, _PIECE)
+        piece = min(size, PIECE)
         size -= size % piece
         runs = [
             one.network.runner(size) if one.network and is_wanted else None
             for one, is_wanted in zip(products, wanted.any(axis=0), strict=True)
         ]
         lines = np.column_stack([rows, wanted]).astype(np.int32)
-        jobs = [lines[start : start + piece] for start in range(0, len(lines), piece)]
         # On a CPU a network keeps every core busy, and needs few images for it.
         workers = 0
         if isinstance(images, ImageSet) and not (on_cpu and any(runs)):
@@ -123,11 +121,11 @@ class _Sweep:
 
             def start(pieces: list[Made]) -> tuple[list[Made], list[Future[list[bytes]]]]:
                 return pieces, [
-pool.submit(_finish, run, place, pieces) for place, run in enumerate(runs)
+                    pool.submit(_finish, run, place, pieces) for place, run in enumerate(runs)
                 ]
 
             rounds = load_in_order(
-                load, jobs, start, group=size // piece, ahead=calls, workers=workers
+                load, lines, start, piece=piece, group=size // piece, ahead=calls, workers=workers
             )
             stack.callback(rounds.close)
             bar, turn = stack.enter_context(progress_bar(description, len(rows), "image")), 0

@@ -12,9 +12,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.roster import OUTLIER, Roster
 from fopro_jax.encoders.names import are_meaningful
-from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.features.frozen import FrozenEncoder, encode_photos
+from fopro_jax.features.products import Product
 from fopro_jax.features.texts import describe
 from fopro_jax.jobs.default_recipe import Encoded, conclude
 from fopro_jax.jobs.encoding import acuities, encode_sets, main_encoder, recipe_encoders
@@ -29,8 +31,9 @@ from fopro_jax.model.model import Model
 from fopro_jax.model.seen import Seen
 from fopro_jax.model.storage import save_model
 from fopro_jax.recipe.anchoring import Settings
-from fopro_jax.review import duplicates
+from fopro_jax.review import duplicates, gallery
 from fopro_jax.review.copies import Copies, hold_out, sketch_all
+from fopro_jax.review.thumbnails import THUMBNAILS
 from fopro_jax.training import hosts
 
 logger = logging.getLogger(__name__)
@@ -46,6 +49,15 @@ class Request:
     answers: dict[int, int]
     meanings: Sequence[str]
     unwanted: Sequence[str]
+
+    @property
+    def fits(self) -> bool:
+        """Whether the default recipe would give the model."""
+        return self.classifies and not self.config.encoder.trained_share
+
+    @property
+    def sketches(self) -> list[Product]:
+        return [duplicates.SKETCHES] if self.config.find_copies else []
 
 
 def carry_out(request: Request, folder: Path, run: Path) -> None:
@@ -63,18 +75,24 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     )
     rows = hashlib.sha256(roster.labels.tobytes() + roster.included.tobytes()).hexdigest()
     hosts.check_same(settings=config.to_dict(), images=[rows, len(sets.web), len(sets.shots)])
+    # Encoding comes first, since it sketches each image while it has it decoded.
+    encoders, encoded = encode(request) if config.method == RECIPE else ((), None)
+    early_tests = _encode_tests(request, encoders) if encoded and request.fits else {}
     if config.find_copies:
         roster, copies, sketches = hold_out_copies(sets, roster)
 
-    encoded, model = None, None
-    if config.method == RECIPE:
-        conclusion, model, encoded = _apply_recipe(request, roster, copies or Copies())
+    if encoded:
+        conclusion, model = _apply_recipe(request, encoders, encoded, roster, copies or Copies())
         if config.encoder.trained_share:
             trained, model = run_trainer(config, sets, _cleaned(roster, conclusion), folder)
             conclusion = dataclasses.replace(conclusion, metrics=trained.metrics)
     else:
         conclusion, model = run_trainer(config, sets, roster, folder)
-    tops = {name: _top_on_all_hosts(model, images) for name, images in sets.tests.items() if model}
+    tops = {}
+    if model:
+        for name, outputs in (early_tests or _encode_tests(request, model.encoders)).items():
+            own = top_classes(model, _own(sets.tests[name]), model.outputs(outputs))
+            tops[name] = hosts.all_rows(own, len(sets.tests[name]))
     if not hosts.is_first():
         return
 
@@ -124,34 +142,39 @@ def encode(request: Request) -> tuple[tuple[FrozenEncoder, ...], Encoded]:
         if weights and are_meaningful(request.meanings):
             names = describe(request.meanings, weights, width)
         unwanted = describe(request.unwanted, weights, width) if request.unwanted else names[:0]
-    features, widths, readable = encode_sets(encoders, sets, config.views.shots)
+    # The report of a large run shows too few of its images to make thumbnails of all.
+    also = request.sketches + [THUMBNAILS] * (len(sets.web) <= 2 * gallery.PICTURES)
+    features, widths, readable = encode_sets(encoders, sets, config.views.shots, also)
     return encoders, Encoded(
         features, np.array(widths), acuities(encoders), readable, names, unwanted
     )
 
 
 def _apply_recipe(
-    request: Request, roster: Roster, copies: Copies
-) -> tuple[Conclusion, Model | None, Encoded]:
-    config, sets, (encoders, encoded) = request.config, request.sets, encode(request)
+    request: Request,
+    encoders: tuple[FrozenEncoder, ...],
+    encoded: Encoded,
+    roster: Roster,
+    copies: Copies,
+) -> tuple[Conclusion, Model | None]:
+    config, sets, fits = request.config, request.sets, request.fits
     sets.check_usable(
         dataclasses.replace(roster, included=roster.included & encoded.readable),
         encoded.names.any(axis=1),
     )
     settings = Settings(*(config.calibrated[key] for key in Settings._fields))
-    fits = request.classifies and not config.encoder.trained_share
     conclusion, fitted = conclude(
         encoded, sets.catalogue, roster, request.answers, copies.groups, settings, classifies=fits
     )
     if not (fits and fitted):
-        return conclusion, None, encoded
+        return conclusion, None
     model = Model(
         class_names=sets.class_names,
         encoders=encoders,
         head=fitted.head,
         text_weights=text_weights(config),
     )
-    return conclusion, model, encoded
+    return conclusion, model
 
 
 def _cleaned(roster: Roster, conclusion: Conclusion) -> Roster:
@@ -168,6 +191,17 @@ def _cleaned(roster: Roster, conclusion: Conclusion) -> Roster:
     )
 
 
-def _top_on_all_hosts(model: Model, images: ImageSet) -> np.ndarray:
-    own = top_classes(model, images.take(hosts.own_rows(len(images))))
-    return hosts.all_rows(own, len(images))
+def _encode_tests(
+    request: Request, encoders: Sequence[FrozenEncoder]
+) -> dict[str, list[list[np.ndarray] | UnreadableImage]]:
+    """This host's share of each test set."""
+    return {
+        name: list(
+            encode_photos(encoders, _own(images), "Encoding test photos", also=request.sketches)
+        )
+        for name, images in request.sets.tests.items()
+    }
+
+
+def _own(images: ImageSet) -> ImageSet:
+    return images.take(hosts.own_rows(len(images)))

@@ -16,11 +16,11 @@ from fopro_jax.formats.files import replacing, write_json
 from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.model.evaluation import Evaluation
-from fopro_jax.review.thumbnails import THUMBNAILS
 from fopro_jax.review.copies import Copies
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.layout import Layout
 from fopro_jax.review.report import render_report
+from fopro_jax.review.thumbnails import THUMBNAILS
 from fopro_jax.review.verdicts import (
     NOT_JUDGED,
     Verdict,

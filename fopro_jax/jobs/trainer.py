@@ -98,7 +98,9 @@ def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> 
     if backbone.start:
         embedder, views = encoder.embedder(backbone.start), config.views.shots
         web, web_readable = embed_on_all_hosts(embedder, sets.web, views[:1], "Encoding web files")
-        shots, shots_readable = embed_on_all_hosts(embedder, sets.shots, views, "Encoding trusted photos")
+        shots, shots_readable = embed_on_all_hosts(
+            embedder, sets.shots, views, "Encoding trusted photos"
+        )
         readable = np.concatenate([web_readable, shots_readable])
         inputs = CachedInputs(web, shots, readable)
         roster = dataclasses.replace(roster, included=roster.included & readable)

@@ -71,7 +71,9 @@ class Evaluation:
         return (self.top[:, 0] != UNREADABLE) & ~self.has_trained
 
 
-def top_classes(model: Model, images: ImageSet, outputs: Iterable[Output | UnreadableImage]) -> np.ndarray:
+def top_classes(
+    model: Model, images: ImageSet, outputs: Iterable[Output | UnreadableImage]
+) -> np.ndarray:
     """`Evaluation.top`, from the model's outputs for these images."""
     top = np.full((len(images), min(5, len(model.class_names))), UNREADABLE, np.int32)
     for row, output in enumerate(outputs):

@@ -33,7 +33,9 @@ class Seen(NamedTuple):
 
     @classmethod
     def of_files(cls, files: Sequence[bytes]) -> "Seen":
-        sketches = np.frombuffer(b"".join(duplicates.sketch(Picture(file)) for file in files), duplicates.SKETCH)
+        sketches = np.frombuffer(
+            b"".join(duplicates.sketch(Picture(file)) for file in files), duplicates.SKETCH
+        )
         return cls.of(list(map(content_of, files)), sketches)
 
     def joined(self, other: "Seen") -> "Seen":

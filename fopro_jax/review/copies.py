@@ -38,8 +38,7 @@ def sketch_all(sets: Sequence[ImageSet]) -> np.ndarray:
     """SKETCH[N] for the images of these sets in turn; zeros where one is unreadable."""
     sketches = np.zeros(sum(map(len, sets)), duplicates.SKETCH)
     records = itertools.chain.from_iterable(
-        derive(images, duplicates.SKETCHES, "Looking for copies")
-        for images in sets
+        derive(images, duplicates.SKETCHES, "Looking for copies") for images in sets
     )
     for row, record in enumerate(records):
         if record:

@@ -1,27 +1,27 @@
-"""Grain pipelines that bring batches to the devices. Each host reads its own part of a batch."""
+"""Brings batches to the devices. Each host reads its own part of a batch."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Generator
 from typing import Any
 
-import grain
 import jax
 import numpy as np
 
-from fopro_jax.cpu import usable_cores
+from fopro_jax.data.parallel import PIECE, VIEW_SECONDS, load_in_order, workers_for
 from fopro_jax.data.roster import Roster
 from fopro_jax.progress import progress_bar
 from fopro_jax.training.devices import Devices, on_host
-from fopro_jax.training.inputs import PADDING, Inputs, Views
+from fopro_jax.training.inputs import PADDING, Draws, ImageInputs, Inputs, Views, at_places
 from fopro_jax.webly.sampler import Sampler
 from fopro_jax.webly.state import Batch, TrainState
+
+Batches = contextlib.closing[Generator[Batch, None, None]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Feed:
-    """An element of a pipeline is a whole batch: Grain's cost per element would exceed a step."""
-
     inputs: Inputs
     roster: Roster
     sampler: Sampler
@@ -29,27 +29,21 @@ class Feed:
     batch_size: int
     seed: int
 
-    def batches(
-        self, start: int, stop: int, strong: bool, weak: bool = True
-    ) -> contextlib.closing[Any]:
+    def batches(self, start: int, stop: int, strong: bool, weak: bool = True) -> Batches:
         """The batches of these steps, on the devices. Each depends on its step and the seed."""
 
-        def load_labels(step: int) -> Batch:
-            rows = self._local(self.sampler.rows(step))
-            return self._batch(rows, Views(np.zeros(len(rows), np.uint8), None, rows != PADDING))
-
-        def load(step: int) -> Batch:
-            rows = self._local(self.sampler.rows(step))
-            seeds = np.random.default_rng([self.seed, 2, step]).integers(
-                2**62, size=self.batch_size
-            )
-            return self._batch(rows, self.inputs.random(rows, self._local(seeds), strong))
+        def labels_alone(step: int) -> Batch:
+            rows = at_places(self.sampler.rows(step), self._places)
+            return self._batch([Views(rows, np.zeros(len(rows), np.uint8), None, rows != PADDING)])
 
         if not weak:  # There is nothing to read, and threads would cost more than the batches.
-            return contextlib.closing(
-                self.devices.split(load_labels(step)) for step in range(start, stop)
-            )
-        return self._prefetch(grain.MapDataset.range(start, stop).map(load))
+            return contextlib.closing(labels_alone(step) for step in range(start, stop))
+        inputs, workers, pieces = self._divide((stop - start) * (1 + strong))
+        draws = Draws(inputs, self.sampler, self.seed, self.batch_size, pieces, strong)
+        jobs = range(start * len(pieces), stop * len(pieces))
+        return contextlib.closing(
+            load_in_order(draws.load, jobs, self._batch, group=len(pieces), workers=workers)
+        )
 
     def survey(
         self,
@@ -59,21 +53,24 @@ class Feed:
         view: int = 0,
     ) -> tuple[Any, np.ndarray]:
         """See `method.Survey`. Every host gets every row's result."""
-        surveyed = (
-            np.arange(len(self.roster), dtype=np.int32) if rows is None else rows.astype(np.int32)
-        )
+        surveyed = (np.arange(len(self.roster)) if rows is None else rows).astype(np.int32)
         size, compiled = self.batch_size, self.devices.compile_measure(measure)
         state = self.devices.replicate(state)
-
-        def load(start: int) -> Batch:
-            rows = self._local(surveyed[start : start + size])
-            return self._batch(rows, self.inputs.fixed(rows, view))
-
+        starts = range(0, max(len(surveyed), 1), size)
+        inputs, workers, pieces = self._divide(len(starts))
+        own = np.concatenate([at_places(surveyed[at : at + size], pieces.ravel()) for at in starts])
+        loaded = load_in_order(
+            functools.partial(inputs.fixed, view=view),
+            own,
+            self._batch,
+            piece=pieces.shape[1],
+            group=len(pieces),
+            workers=workers,
+        )
         parts = []
-        starts = grain.MapDataset.range(0, max(len(surveyed), 1), size)
         with (
-            self._prefetch(starts.map(load)) as batches,
-            progress_bar("surveying", len(starts), "batch") as bar,
+            contextlib.closing(loaded) as batches,
+            progress_bar("Scoring images", len(starts), "batch") as bar,
         ):
             for batch in batches:
                 parts.append(
@@ -82,13 +79,25 @@ class Feed:
                 bar.update()
         return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(surveyed)], *parts)
 
-    def _local(self, values: np.ndarray) -> np.ndarray:
-        """This host's part of a global batch's values, padded."""
-        padded = np.append(values, np.full(1, PADDING, values.dtype))
-        return padded[np.minimum(self.devices.local_positions(self.batch_size), len(values))]
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        return self.devices.local_positions(self.batch_size)
 
-    def _batch(self, rows: np.ndarray, views: Views) -> Batch:
-        roster, rows = self.roster, np.maximum(rows, 0)
+    def _divide(self, batches: int) -> tuple[Inputs, int, np.ndarray]:
+        """For this many batches of one view: the inputs, how many workers load them, and this
+        host's places in a batch as [pieces, places], with padding at the end."""
+        inputs, count, workers, pieces = self.inputs, len(self._places), 0, 1
+        if isinstance(inputs, ImageInputs):
+            pieces = -(-count // PIECE)
+            if jax.default_backend() != "cpu":  # There the step has all the cores.
+                workers = workers_for(batches * count * VIEW_SECONDS)
+                inputs = inputs.for_workers() if workers else inputs
+        places = np.append(self._places, np.full(-count % pieces, self.batch_size))
+        return inputs, workers, places.reshape(pieces, -1)
+
+    def _batch(self, pieces: list[Views]) -> Batch:
+        views = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(self._places)], *pieces)
+        roster, rows = self.roster, np.maximum(views.rows, 0)
         fields: dict[str, Any] = {
             "weak": views.weak,
             "strong": views.strong,
@@ -98,12 +107,4 @@ class Feed:
             "verified": roster.verified[rows],
             "valid": views.readable,
         }
-        return Batch(**fields)
-
-    def _prefetch(self, batches: grain.MapDataset) -> contextlib.closing[Any]:
-        threads = usable_cores(32)
-        loaded = batches.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads))
-        on_devices = grain.experimental.ThreadPrefetchIterDataset(
-            loaded.map(self.devices.split), prefetch_buffer_size=2
-        )
-        return contextlib.closing(iter(on_devices))
+        return self.devices.split(Batch(**fields))

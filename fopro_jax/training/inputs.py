@@ -1,4 +1,7 @@
-"""The views of a roster's rows, made on the host: from images, or from cached frozen work."""
+"""The views of a roster's rows, made on the host: from images, or from cached frozen work.
+
+Worker processes run this, so it imports no JAX.
+"""
 
 import dataclasses
 from typing import NamedTuple, Protocol
@@ -10,11 +13,13 @@ from PIL import Image
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.views import decode_side, fixed_decode_side, fixed_view, random_view
+from fopro_jax.webly.sampler import Sampler
 
 PADDING = -1
 
 
 class Views(NamedTuple):
+    rows: np.ndarray
     weak: np.ndarray
     strong: np.ndarray | None
     readable: np.ndarray
@@ -41,10 +46,12 @@ class CachedInputs:
     def random(self, rows: np.ndarray, seeds: np.ndarray, strong: bool) -> Views:
         count = self.shots.shape[1]
         second = self._take(rows, seeds // count % count) if strong else None
-        return Views(self._take(rows, seeds % count), second, self._is_readable(rows))
+        return Views(rows, self._take(rows, seeds % count), second, self._is_readable(rows))
 
     def fixed(self, rows: np.ndarray, view: int) -> Views:
-        return Views(self._take(rows, np.full(len(rows), view)), None, self._is_readable(rows))
+        return Views(
+            rows, self._take(rows, np.full(len(rows), view)), None, self._is_readable(rows)
+        )
 
     def _take(self, rows: np.ndarray, shot_views: np.ndarray) -> np.ndarray:
         is_shot = rows >= len(self.web)
@@ -75,7 +82,7 @@ class ImageInputs:
                 rng, readable[place] = np.random.default_rng(seed), True
                 for view, area in zip(pixels, areas, strict=True):
                     view[place] = random_view(image, size, rng, min_area=area, flip=flip)
-        return Views(pixels[0], pixels[1] if strong else None, readable)
+        return Views(rows, pixels[0], pixels[1] if strong else None, readable)
 
     def fixed(self, rows: np.ndarray, view: int) -> Views:
         size, fraction = self.image_size, self.views.crop_fraction
@@ -85,7 +92,10 @@ class ImageInputs:
             if image := self._decode(row, fixed_decode_side(size, fraction)):
                 pixels[place] = fixed_view(image, self.views.shots[view], size, fraction)
                 readable[place] = True
-        return Views(pixels, None, readable)
+        return Views(rows, pixels, None, readable)
+
+    def for_workers(self) -> "ImageInputs":
+        return dataclasses.replace(self, web=self.web.for_workers(), shots=self.shots.for_workers())
 
     def _decode(self, row: int, min_side: int) -> Image.Image | None:
         if row == PADDING:
@@ -97,3 +107,27 @@ class ImageInputs:
             return decode_image(images.read(index), min_side)
         except UnreadableImage:
             return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Draws:
+    """Every step's batch in pieces. `places` are each piece's in the global batch."""
+
+    inputs: Inputs
+    sampler: Sampler
+    seed: int
+    batch_size: int
+    places: np.ndarray
+    strong: bool
+
+    def load(self, job: np.ndarray) -> Views:
+        """The one number in `job` counts pieces from the first step on."""
+        step, piece = divmod(job.item(), len(self.places))
+        seeds = np.random.default_rng([self.seed, 2, step]).integers(2**62, size=self.batch_size)
+        rows, places = self.sampler.rows(step), self.places[piece]
+        return self.inputs.random(at_places(rows, places), at_places(seeds, places), self.strong)
+
+
+def at_places(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Some of a global batch's values. Places past its end give PADDING."""
+    return np.append(values, np.full(1, PADDING, values.dtype))[np.minimum(places, len(values))]

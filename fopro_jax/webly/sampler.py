@@ -75,13 +75,12 @@ class _Redrawn(_Stream):
     ) -> None:
         super().__init__(rows, seed)
         self._roster, self._share, self._length = roster, share, length
-        self._epoch = functools.lru_cache(maxsize=2)(self._draw)  # Batches are made ahead.
 
     def take(self, start: int, count: int) -> np.ndarray:
         epoch, offset = divmod(start, self._length)
-        return self._epoch(epoch).take(offset, count)
+        return _draw_of(self, epoch).take(offset, count)
 
-    def _draw(self, epoch: int) -> _Stream:
+    def draw(self, epoch: int) -> _Stream:
         seed, trusted = (*self._seed, epoch, 1), self._roster.trusted[self._rows]
         web = np.random.default_rng(seed).permutation(self._rows[~trusted])
         drawn = [
@@ -89,6 +88,10 @@ class _Redrawn(_Stream):
             for own in _by_class(web, self._roster.labels[web])
         ]
         return _Stream(np.concatenate([*drawn, self._rows[trusted]]), (*seed, 1))
+
+
+# Batches are made ahead. The cache is outside the stream, which workers get as a pickle.
+_draw_of = functools.lru_cache(maxsize=2)(_Redrawn.draw)
 
 
 @functools.lru_cache(maxsize=8)

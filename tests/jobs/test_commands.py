@@ -13,8 +13,8 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from fopro_jax.cli.main import main
-from fopro_jax.data import views as data_views
 from fopro_jax.config import load_config
+from fopro_jax.data import views as data_views
 from fopro_jax.encoders.registry import load_variables
 from fopro_jax.model.storage import load_model
 from fopro_jax.training import devices

@@ -7,6 +7,7 @@ from scipy import ndimage
 from sklearn.datasets import load_digits
 
 from benchmarks.planted_copies import KINDS, plant
+from fopro_jax.data.picture import Picture
 from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
 from fopro_jax.review import copy_alignment, copy_search
@@ -22,7 +23,7 @@ def encoded(image, kind="JPEG", **options):
 
 
 def sketches(files):
-    return np.frombuffer(b"".join(map(sketch, files)), SKETCH)
+    return np.frombuffer(b"".join(sketch(Picture(file)) for file in files), SKETCH)
 
 
 def scene(seed, width=200, height=150):
