@@ -53,7 +53,8 @@ def load_in_order(
     """Loads `piece` jobs at a time, and yields what `gather` makes of each `group` of pieces.
 
     It keeps up to `ahead` results ready until it is closed. With `workers`, `load` is pickled, and
-    should come from modules that need no JAX. `gather` always runs in this process.
+    should come from modules that need no JAX. `gather` runs in this process, and should copy
+    the arrays that it keeps, since they are in shared memory.
     """
     if len(jobs) <= piece:
         if len(jobs):

@@ -119,8 +119,8 @@ class _Sweep:
             pool = ThreadPoolExecutor(calls)
             stack.callback(pool.shutdown, cancel_futures=True)
 
-            def start(pieces: list[Made]) -> tuple[list[Made], list[Future[list[bytes]]]]:
-                return pieces, [
+            def start(pieces: list[Made]) -> tuple[list[Any], list[Future[list[bytes]]]]:
+                return [outcome for made in pieces for outcome in made.outcomes], [
                     pool.submit(_finish, run, place, pieces) for place, run in enumerate(runs)
                 ]
 
@@ -129,8 +129,7 @@ class _Sweep:
             )
             stack.callback(rounds.close)
             bar, turn = stack.enter_context(progress_bar(description, len(rows), "image")), 0
-            for pieces, columns in rounds:
-                outcomes = [outcome for made in pieces for outcome in made.outcomes]
+            for outcomes, columns in rounds:
                 table = list(zip(*(column.result() for column in columns), strict=True))
                 bar.update(len(outcomes))
                 for outcome, values in zip(outcomes, table, strict=True):

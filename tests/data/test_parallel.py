@@ -25,7 +25,10 @@ def load(jobs):
     import fopro_jax.review.thumbnails, fopro_jax.training.inputs
     return os.getpid(), "jax" in sys.modules, np.full(1000, jobs[0])
 
-with contextlib.closing(load_in_order(load, range(10**6), list.pop, workers=2)) as results:
+def gather(pieces):
+    return *pieces[0][:2], pieces[0][2].tolist()
+
+with contextlib.closing(load_in_order(load, range(10**6), gather, workers=2)) as results:
     first = [next(results), next(results)]
     print(len({os.getpid(), first[0][0], first[1][0]}), first[0][1], first[1][1], flush=True)
     sys.stdin.readline()

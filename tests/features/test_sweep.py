@@ -35,14 +35,6 @@ class Inverter:
         return run
 
 
-def corner(picture):
-    return bytes(picture.decoded(4).getpixel((0, 0)))
-
-
-def width(picture):
-    return b"." * picture.decoded(5).width
-
-
 def draw(file, number):
     Image.new("RGB", (1 + number % 7, 2), (number, 1, 2)).save(file)
 
@@ -59,6 +51,13 @@ def folder(tmp_path, monkeypatch):
 
 
 def products(network):
+    # These are pickled by value, since a worker could not import this module.
+    def corner(picture):
+        return bytes(picture.decoded(4).getpixel((0, 0)))
+
+    def width(picture):
+        return b"." * picture.decoded(5).width
+
     return [Product(make=corner, recipe="a", network=network), Product(make=width, recipe="b")]
 
 
@@ -125,15 +124,7 @@ def test_a_file_that_changes_never_lends_its_values_to_another(folder):
 def test_workers_give_what_threads_do(folder, monkeypatch):
     monkeypatch.setattr(module, "workers_for", lambda seconds: 3)
     monkeypatch.setattr(module.jax, "default_backend", lambda: "gpu")
-    makes = (
-        (lambda picture: bytes(picture.decoded(4).getpixel((0, 0)))),
-        (lambda picture: b"." * picture.decoded(5).width),
-    )  # A worker could not import this module's functions.
-    both = [
-        dataclasses.replace(one, make=make)
-        for one, make in zip(products(Inverter(40)), makes, strict=True)
-    ]
-    check(list(sweep(sorted(folder.glob("*/*")), both, "")))
+    check(list(sweep(sorted(folder.glob("*/*")), products(Inverter(40)), "")))
 
 
 def test_a_failed_call_reaches_the_caller(folder, monkeypatch):
