@@ -7,11 +7,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.roster import Role
 from fopro_jax.encoders.names import NAME_ENCODER
 from fopro_jax.encoders.registry import load_variables, nearest_image_size, weights_fingerprint
-from fopro_jax.features.embedder import Embedder
+from fopro_jax.features.embedder import Embedder, embed_together
 from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.features.products import Product
 from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.jobs.warm_start import WarmStart
@@ -68,11 +70,15 @@ def acuities(encoders: Sequence[FrozenEncoder]) -> np.ndarray:
 
 
 def encode_sets(
-    encoders: Sequence[FrozenEncoder], sets: Sets, shot_views: tuple[str, ...]
+    encoders: Sequence[FrozenEncoder],
+    sets: Sets,
+    shot_views: tuple[str, ...],
+    also: Sequence[Product],
 ) -> tuple[DiskRows, tuple[int, ...], np.ndarray]:
     """Features [N, D] as `Rows` holds them, each encoder's width, and bool[N]: the readable.
 
     Each host encodes its share of the images, and writes everyone's features to its own disk.
+    The products in `also` are cached on the way.
     """
     widths = tuple(encoder.whole.output.shape[-1] for encoder in encoders)
     width, readable = sum(widths), []
@@ -84,7 +90,7 @@ def encode_sets(
     def chunks() -> Iterator[np.ndarray]:
         for role, images in sets.by_role.items():
             own = images.take(hosts.own_rows(len(images)))
-            rows = map(marked, _encode_images(encoders, own, role, shot_views) if len(own) else ())
+            rows = map(marked, _encode_images(encoders, own, role, shot_views, also))
             for chunk in hosts.exchange_rows(rows, len(images), (width + 1,), np.float16):
                 readable.append(chunk[:, -1] > 0)
                 yield chunk[:, :-1]
@@ -94,22 +100,25 @@ def encode_sets(
 
 
 def _encode_images(
-    encoders: Sequence[FrozenEncoder], images: ImageSet, role: Role, shot_views: tuple[str, ...]
+    encoders: Sequence[FrozenEncoder],
+    images: ImageSet,
+    role: Role,
+    shot_views: tuple[str, ...],
+    also: Sequence[Product],
 ) -> Iterator[np.ndarray | None]:
     """For each image in order, its features [D], or None if it cannot be read.
 
     The last encoder sees real photos in `shot_views`, and web images in the first of those.
     """
-    streams = []
+    wanted = []
     for encoder in encoders:
         views = shot_views if encoder is encoders[-1] else encoder.views
-        views, title = views[:1] if role == Role.WEB else views, f"{_TITLES[role]} ({encoder.name})"
-        streams.append(encoder.whole.stream(images.read, len(images), views, title))
-    for outputs in zip(*streams, strict=True):
-        means = [
-            one.mean(axis=0, dtype=np.float32) for one in outputs if isinstance(one, np.ndarray)
-        ]
-        yield side_by_side(means) if len(means) == len(encoders) else None
+        wanted.append((encoder.whole, views[:1] if role == Role.WEB else views))
+    for outputs in embed_together(wanted, images, f"Encoding {_TITLES[role]}", also=also):
+        if isinstance(outputs, UnreadableImage):
+            yield None
+        else:
+            yield side_by_side([one.mean(axis=0, dtype=np.float32) for one in outputs])
 
 
 def embed_on_all_hosts(
