@@ -3,8 +3,7 @@
     python benchmarks/review_trial.py RUN TASK/truth.csv
 
 In each round the user corrects the wrong verdicts of "Worth a look" from the truth, accepts the
-rest and applies. With --singly, each file whose truth is known takes its own click, and the others
-are skipped. Files of kind `unknown` are not scored. RUN is changed.
+rest and applies. Files of kind `unknown` are not scored. RUN is changed.
 """
 
 import argparse
@@ -12,26 +11,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import numpy as np
 from playwright.sync_api import Page, expect, sync_playwright
 
 import fopro_jax
 from fopro_jax.formats.tables import read_table
-from fopro_jax.studies.truth import score_flags
+from fopro_jax.studies.truth import score_cleaning
 
 
 def table(file: Path, *columns: str) -> dict[str, dict[str, str]]:
     return {cells["path"]: cells for _, cells in read_table(file, ("path", *columns))}
-
-
-def f1(run: Path, truth: dict[str, dict[str, str]]) -> float:
-    found = table(run / "labels.csv", "verdict", "score")
-    return score_flags(
-        flagged=np.array([found[path]["verdict"] != "keep" for path in truth]),
-        scores=np.array([float(found[path]["score"]) for path in truth]),
-        wrong=np.array([one["given_label"] != one["true_label"] for one in truth.values()]),
-        kinds=np.array([one["kind"] for one in truth.values()]),
-    )["f1"]
 
 
 def one_round(page: Page, truth: dict[str, dict[str, str]], labels: dict[str, str]) -> int:
@@ -48,8 +36,7 @@ def one_round(page: Page, truth: dict[str, dict[str, str]], labels: dict[str, st
         clicks.append(card.get_by_role("button", name=choice))
         if choice == "Relabel":
             clicks.append(page.get_by_role("option", name=one["true_label"], exact=True).last)
-    names = ("Accept", "Apply") if labels else ("Apply",)
-    clicks += [page.get_by_role("button", name=name) for name in names]
+    clicks += [page.get_by_role("button", name=name) for name in ("Accept", "Apply")]
     for target in clicks[1:]:
         target.click()
     expect(page.locator("#outcome")).to_be_visible(timeout=60_000)
@@ -62,11 +49,14 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("truth", type=Path)
     parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--singly", action="store_true")
     args = parser.parse_args()
     truth = table(args.truth, "given_label", "true_label", "kind")
     truth = {path: one for path, one in truth.items() if one["kind"] != "unknown"}
-    print(f"| Round | Clicks so far | F1 |\n|---|---|---|\n| 0 | 0 | {f1(args.run, truth):.1%} |")
+
+    def f1() -> float:
+        return score_cleaning(args.run / "labels.csv", args.truth)["f1"]
+
+    print(f"| Round | Clicks so far | F1 |\n|---|---|---|\n| 0 | 0 | {f1():.1%} |")
     with fopro_jax.open_review(args.run) as app, sync_playwright() as playwright:
         page, clicks = (
             playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(),
@@ -74,9 +64,9 @@ def main() -> None:
         )
         page.goto(app.url)
         for number in range(1, args.rounds + 1):
-            found = {} if args.singly else table(args.run / "labels.csv", "label")
+            found = table(args.run / "labels.csv", "label")
             clicks += one_round(page, truth, {path: one["label"] for path, one in found.items()})
-            print(f"| {number} | {clicks} | {f1(args.run, truth):.1%} |", flush=True)
+            print(f"| {number} | {clicks} | {f1():.1%} |", flush=True)
 
     said = table(args.run / "corrections.csv", "label")
     with tempfile.TemporaryDirectory() as folder:
@@ -84,7 +74,7 @@ def main() -> None:
         exported = table(Path(folder) / "clean.csv", "label")
     trained = table(args.run / "labels.csv", "label", "reason", "duplicate_group")
     exported = {"/".join(Path(path).parts[-2:]): one["label"] for path, one in exported.items()}
-    # Of a set of copies, only one is exported.
+    # Of a group of copies, only one is exported.
     obeyed = sum(
         trained[path]["label"] == one["label"]
         and exported.get(path, one["label"] if trained[path]["duplicate_group"] else "")

@@ -13,8 +13,7 @@ from fopro_jax.encoders.registry import from_torch
 from fopro_jax.jobs.trainer import create_backbone
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.loop import start_optimizer
-from fopro_jax.webly.fopro import FoPro
-from fopro_jax.webly.fopro_step import Memory
+from fopro_jax.webly.fopro import FoPro, Memory
 from fopro_jax.webly.memory import Prototypes, Queue
 from fopro_jax.webly.state import Batch, TrainState
 

@@ -1,8 +1,11 @@
+"""`fopro fewshot`."""
+
 import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
 from fopro_jax.cli.options import Commands, add_config
+from fopro_jax.errors import FoproError
 
 if TYPE_CHECKING:
     from fopro_jax.studies.fewshot_study import Cell
@@ -49,7 +52,6 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fopro_jax.errors import FoproError
     from fopro_jax.studies.fewshot import fewshot_config
     from fopro_jax.studies.fewshot_study import format_table, plot_study, run_study
 

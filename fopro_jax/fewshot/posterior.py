@@ -7,8 +7,6 @@ towards the shots along the directions in which the shots are the better evidenc
     prior = fit_prior(base_features, base_labels, base_names, classes=64)
     prototypes = estimate_prototypes(prior, project(prior, shots), names)
     scores = score(prior, project(prior, queries), prototypes)
-
-To let the base classes compete too, join `prior.prototypes` to the new ones.
 """
 
 import functools

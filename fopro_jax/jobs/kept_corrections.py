@@ -1,11 +1,10 @@
 """RUN/corrections.csv: the user's work, which outlives every rerun."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import filelock
@@ -66,7 +65,7 @@ def keep(
 
     `rewrite` stores the paths and contents of today even if no verdict is new.
     """
-    with _locked(run):
+    with filelock.FileLock(run / ".corrections.lock"):
         kept = read_kept(run, catalogue)
         corrections = merged(kept, given, catalogue)
         if corrections != merged(kept, {}, catalogue) or (rewrite and corrections):
@@ -128,12 +127,6 @@ def _read(file: Path, run: Path, catalogue: Catalogue, kept: Corrections) -> Cor
         return last.read_content(row) if last and row is not None else ""
 
     return read_corrections(file, catalogue, seen_at)
-
-
-@contextlib.contextmanager
-def _locked(run: Path) -> Iterator[None]:
-    with filelock.FileLock(run / ".corrections.lock"):
-        yield
 
 
 def check_leaves_images(roster: Roster, answers: dict[int, int], names: Sequence[str]) -> None:

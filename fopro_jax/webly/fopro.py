@@ -1,4 +1,4 @@
-"""FoPro as published (Qin et al., 2023): its heads, its four stages and their losses.
+"""FoPro as published (Qin et al., 2023): its heads, its four stages, their steps and their losses.
 
 docs/fopro.md lists the choices made where the paper and its authors' code differ.
 """
@@ -9,29 +9,35 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import struct
 from jax import Array
 from jax.lax import stop_gradient
 
-from fopro_jax.data.roster import Judgement, draw_per_class
+from fopro_jax.data.roster import OUTLIER, Judgement, draw_per_class
 from fopro_jax.encoders.base import Variables
 from fopro_jax.vectors import unit
 from fopro_jax.webly import correction, heads, losses, memory
-from fopro_jax.webly.collective import descend, mean_share
-from fopro_jax.webly.fopro_step import (
-    ILLUMINATION,
-    INCUBATION,
-    PREPARATION,
-    VERIFICATION,
-    FoProStep,
-    Memory,
-)
-from fopro_jax.webly.method import Stage, Survey
+from fopro_jax.webly.collective import descend, gather, mean_share
+from fopro_jax.webly.method import Method, Stage, Survey
 from fopro_jax.webly.state import Batch, Metrics, Params, TrainState
 
+PREPARATION = "preparation"
+INCUBATION = "incubation"
+ILLUMINATION = "illumination"
+VERIFICATION = "verification"
 _NETWORK = ("encoder", "classifier", "projector", "reconstructor", "auxiliary")
 
 
-class FoPro(FoProStep):
+class Memory(struct.PyTreeNode):
+    momentum_encoder: Variables
+    queue: memory.Queue
+    prototypes: memory.Prototypes
+    evidence: None = None  # Always None. Stored checkpoints have this place in their tree.
+
+
+class FoPro(Method):
+    shots_have_quota = True
+
     @functools.cached_property
     def projector(self) -> heads.Perceptron:
         settings = self.config.fopro
@@ -51,9 +57,12 @@ class FoPro(FoProStep):
             "auxiliary": heads.init_linear(keys[3], width, classes),
             "relation": heads.init_relation(keys[4], width),
         }
-        return state.replace(
-            params=state.params | params, memory=self.init_memory(keys[5], encoder, width)
+        remembered = Memory(
+            momentum_encoder=encoder,
+            queue=memory.Queue.create(keys[5], settings.queue_length, width),
+            prototypes=memory.Prototypes.create(classes, width, settings.temperature),
         )
+        return state.replace(params=state.params | params, memory=remembered)
 
     def stages(self) -> list[Stage]:
         first, second, third, fourth = self.stage_steps
@@ -120,6 +129,42 @@ class FoPro(FoProStep):
         vectors = memory.class_means(embeddings, labels, jnp.asarray(readable), roster.classes)
         prototypes = state.memory.prototypes.replace(vectors=vectors)
         return state.replace(memory=state.memory.replace(prototypes=prototypes))
+
+    def update(
+        self, stage: Stage, state: TrainState, batch: Batch, key: Array
+    ) -> tuple[TrainState, Metrics]:
+        """Trains the network. A stage with a strong view makes keys of it, and remembers them."""
+        backbone, (view_key, shuffle_key) = self.backbone, jax.random.split(key)
+        online = {"params": state.params["encoder"], "batch_stats": state.batch_stats["encoder"]}
+        momentum_encoder = memory.follow(
+            state.memory.momentum_encoder, online, self.config.fopro.encoder_momentum
+        )
+        keys = None
+        if stage.strong_view:
+            key_features, _ = backbone.train(
+                momentum_encoder["params"],
+                momentum_encoder["batch_stats"],
+                backbone.strong_view(batch, view_key),
+                backbone.groups(batch, shuffle_key),
+            )
+            keys = self.embed(state.params, key_features)
+        view, groups = backbone.weak_view(batch, view_key), backbone.groups(batch)
+
+        def loss_share(params: Params) -> tuple[Array, tuple[Params, Array, Metrics]]:
+            features, stats = backbone.train(params["encoder"], online["batch_stats"], view, groups)
+            terms, labels = self.losses(stage, params, state.memory, features, keys, batch)
+            loss = jnp.asarray(sum(terms.values()))
+            return loss, (stats, labels, terms | {"loss": loss})
+
+        state, (stats, labels, metrics) = descend(state, stage.optimizer, stage.trains, loss_share)
+        remembered = state.memory.replace(momentum_encoder=momentum_encoder)
+        if keys is not None:
+            remembered = self._remember(stage, remembered, state.step, keys, labels, batch.valid)
+        if stage.name == VERIFICATION:
+            web, dropped = batch.valid & ~batch.trusted, labels == OUTLIER
+            metrics["dropped"] = mean_share(dropped, web)
+            metrics["relabelled"] = mean_share(~dropped & (labels != batch.labels), web)
+        return state.replace(batch_stats={"encoder": stats}, memory=remembered), metrics
 
     def update_relation(
         self, stage: Stage, state: TrainState, batch: Batch, key: Array
@@ -191,7 +236,7 @@ class FoPro(FoProStep):
             relations = self.relation_scores(params, embeddings, prototypes.vectors)
             corrected = self._correct(scores, relations, batch)
             labels = jnp.maximum(corrected, 0)
-            kept = clean = batch.valid & (corrected != correction.OUTLIER)
+            kept = clean = batch.valid & (corrected != OUTLIER)
             if settings.relation == "learned":
                 terms["relation"] = mean_share(losses.cross_entropy(relations, labels), kept)
         else:
@@ -207,7 +252,7 @@ class FoPro(FoProStep):
                 params, stop_gradient(embeddings), features, batch
             ),
             "auxiliary": self._auxiliary(params, embeddings, labels, clean),
-            **self.contrastive_losses(past, embeddings, keys, corrected, batch),
+            **self._contrastive_losses(past, embeddings, keys, corrected, batch),
         }, corrected
 
     def _reconstruction(
@@ -234,3 +279,37 @@ class FoPro(FoProStep):
         gamma = self.config.fopro.gamma
         accepted = correction.at_label(jax.nn.softmax(relations), batch.labels) > gamma
         return correction.correct_labels(batch.labels, scores, batch.verified | accepted, gamma)
+
+    def _contrastive_losses(
+        self, past: Memory, embeddings: Array, keys: Array, corrected: Array, batch: Batch
+    ) -> Metrics:
+        """Eq 5 on the images that are kept, and Eq 6 on all."""
+        settings, prototypes = self.config.fopro, past.prototypes
+        prototypical = losses.margin_cross_entropy(
+            embeddings @ prototypes.vectors.T,
+            jnp.maximum(corrected, 0),
+            settings.margin * batch.trusted,
+            prototypes.temperatures,
+        )
+        instance = losses.instance_contrast(embeddings, keys, past.queue.keys, settings.temperature)
+        return {
+            "prototype": mean_share(prototypical, batch.valid & (corrected != OUTLIER)),
+            "instance": mean_share(instance, batch.valid),
+        }
+
+    def _remember(
+        self, stage: Stage, past: Memory, step: Array, keys: Array, labels: Array, valid: Array
+    ) -> Memory:
+        """Adds the global batch to the queue, the temperatures and, in stage 4, the prototypes."""
+        settings = self.config.fopro
+        keys, labels, valid = gather((keys, labels, valid))
+        kept, labels = valid & (labels != OUTLIER), jnp.maximum(labels, 0)
+        prototypes = memory.track_temperatures(
+            past.prototypes, keys, labels, kept, settings.alpha, step % self.epoch_steps == 0
+        )
+        if stage.name == VERIFICATION:
+            vectors = memory.move_prototypes(
+                prototypes.vectors, keys, labels, kept, settings.prototype_momentum
+            )
+            prototypes = prototypes.replace(vectors=vectors)
+        return past.replace(queue=memory.enqueue(past.queue, keys, valid), prototypes=prototypes)
