@@ -49,7 +49,7 @@ def comparison(tasks, draws):
     worst = min(ours[cell][0] - best[cell][0] for cell in ours)
     print(f"\nIn the first draw, the least lead over the best is {100 * worst:+.1f}.")
 
-    header("Task, K=4", "Estimate less test accuracy, by draw", "Calibration error, by draw")
+    header("Task, K=4", "Estimate minus test accuracy, by draw", "Calibration error, by draw")
     for task, runs in zip(tasks, at_four, strict=True):
         gaps = ", ".join(f"{100 * (run.estimate - run.accuracy):+.1f}" for run in runs)
         row(task.name, gaps, ", ".join(f"{100 * run.calibration_error:.1f}" for run in runs))
@@ -72,7 +72,7 @@ def names(tasks, draws):
 
 def unlabelled(tasks, draws):
     """Half of the test photos are the pool, and the other half is scored."""
-    header("Task", "K", "No pool", "The pool", "A third of its classes")
+    header("Task", "K", "None", "Of all classes", "Of a third of the classes")
     for task in tasks:
         for shots in (0, 4):
             found = []

@@ -49,7 +49,7 @@ def steadiness(tasks, draws):
         "Right files alone: flagged, K=0",
         "K=4",
         "Verdicts changed by 5% more files",
-        "F1 with 60 answers, K=0",
+        "F1 with 60 corrections, K=0",
     )
     for task in tasks:
         clean, whole = task.kinds == "clean", task.run(4)

@@ -39,11 +39,15 @@ def hold_out(task, count, shots, draw):
             values[rows].mean() for values in (is_right, is_unknown) for rows in (is_new, ~is_new)
         ]
 
-    models = dict.fromkeys(("Before", "By name", "From one photo", "From the photo alone"), base)
+    models = dict.fromkeys(
+        ("Before", "From the name", "From the name and one photo", "From the photo alone"), base
+    )
     for name in new:
         photo = real.file(real.labels.tolist().index(real.class_names.index(name)))
-        models["By name"] = models["By name"].add_class(name)
-        models["From one photo"] = models["From one photo"].add_class(name, photo)
+        models["From the name"] = models["From the name"].add_class(name)
+        models["From the name and one photo"] = models["From the name and one photo"].add_class(
+            name, photo
+        )
         alone = models["From the photo alone"]
         models["From the photo alone"] = alone.add_class(name, photo, use_name=False)
     return {title: figures(classifier) for title, classifier in models.items()}

@@ -1,6 +1,9 @@
 """The AFR paper's Table 2: the losses, with both attentions.
 
 fopro fewshot --config afr_table2 --features FILE
+
+Measured at one shot on Mini-ImageNet with Conv4 features (docs/few-shot.md):
+over 100 episodes, 48.79% with CE alone and 56.39% with all three losses.
 """
 
 from fopro_jax.configs._study import CROSS_ENTROPY_ONLY, afr, study

@@ -1,6 +1,9 @@
 """The AFR paper's Table 3: other regularisers of the same classifier.
 
 fopro fewshot --config afr_table3 --features FILE
+
+Measured at one shot on Mini-ImageNet with Conv4 features (docs/few-shot.md):
+over 100 episodes, 48.27% for `baseline` and 56.39% for `afr`.
 """
 
 from fopro_jax.configs._study import afr, methods, study

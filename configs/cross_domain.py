@@ -6,6 +6,8 @@ fopro extract tfds:dtd:test --config cross_domain --config.encoder.weights=resne
 
 Extract the base classes with the same command. It sees each image whole, squeezed into a square,
 because a central crop would cut the ends off a sign or a drawing.
+
+It has no measured result of its own. `afr_table5` gives one for these features.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,8 @@
 """The demo: a small network from scratch, on printed digits for the web and written ones for real.
 
 fopro demo
+
+Measured: 92.3% on the handwritten digits, against plain training's 83.4% (docs/fopro.md).
 """
 
 from ml_collections import ConfigDict

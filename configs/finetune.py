@@ -1,6 +1,8 @@
 """FoPro as published on a ResNet-18 with every layer training, small enough for a CPU.
 
 fopro train --config finetune --web web --real real --test test --workdir run
+
+Measured: 37.6% on clothing at K=4, against plain training's 27.9% (docs/fopro.md).
 """
 
 from ml_collections import ConfigDict

@@ -9,7 +9,8 @@ fopro train --config google500:16 --config.encoder.weights=MoPro_V1_epoch90.tar 
     --test webvision1k/filelist/val_imagenet_500_usable_tf.txt \
     --test-root webvision1k/tfrecord_imgnet_val --workdir run
 
-The paper's top-1 / top-5, not reproduced here: 68.59 / 86.03 at K=0, 69.11 / 86.19 at K=1
+It has no measured result here.
+The paper's top-1 / top-5: 68.59 / 86.03 at K=0, 69.11 / 86.19 at K=1
 and 72.02 / 89.38 at K=16.
 """
 

@@ -1,6 +1,8 @@
-"""The default recipe on DINOv2-small alone: a download of 88 MB, and class names mean nothing.
+"""The default recipe on DINOv2-small alone: a download of 88 MB, but it reads no class names.
 
 fopro train --config light --web web --real real --test test --workdir run
+
+Measured: 81.6% mean accuracy at K = 1 and 4, against the default's 88.9% (docs/recipe.md).
 """
 
 from ml_collections import ConfigDict

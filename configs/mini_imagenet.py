@@ -6,7 +6,7 @@ fopro extract mini --config mini_imagenet:conv4 --config.encoder.weights=conv4.p
     --names names.csv --output mini.npz
 
 The encoder follows the colon. --config.method=meta_baseline spends the last of the four `epochs`
-on episodes. This schedule has not been run on the whole set.
+on episodes. It has no measured result: this schedule has not been run on the whole set.
 """
 
 from ml_collections import ConfigDict

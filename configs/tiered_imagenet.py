@@ -3,7 +3,7 @@
 fopro train --config tiered_imagenet --web tiered/train --workdir run
 fopro extract tiered --run run --names words.txt --output tiered.npz
 
-This schedule has not been run on the whole set.
+It has no measured result: this schedule has not been run on the whole set.
 """
 
 from ml_collections import ConfigDict

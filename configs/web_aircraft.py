@@ -7,7 +7,8 @@ fopro train --config web_aircraft:16 --workdir run \
     --real FGVC/aircraft/data/fewshot_16_shot.txt \
     --real-root FGVC/aircraft/fgvc-aircraft-2013b/data/images
 
-The paper's top-1, not reproduced here: 79.37 at K=0, 79.87 at K=1 and 86.40 at K=16.
+It has no measured result here.
+The paper's top-1: 79.37 at K=0, 79.87 at K=1 and 86.40 at K=16.
 """
 
 from ml_collections import ConfigDict

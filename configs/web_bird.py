@@ -7,7 +7,8 @@ fopro train --config web_bird:16 --workdir run \
     --real FGVC/CUB_200/CUB_200_2011/fewshot_16_shot.txt \
     --real-root FGVC/CUB_200/CUB_200_2011/images
 
-The paper's top-1, not reproduced here: 77.79 at K=0, 78.07 at K=1 and 85.54 at K=16.
+It has no measured result here.
+The paper's top-1: 77.79 at K=0, 78.07 at K=1 and 85.54 at K=16.
 """
 
 from ml_collections import ConfigDict

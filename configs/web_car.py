@@ -7,7 +7,8 @@ fopro train --config web_car:16 --workdir run \
     --real FGVC/stanford_cars/fewshot_16_shot.txt \
     --real-root FGVC/stanford_cars/cars_train
 
-The paper's top-1, not reproduced here: 86.99 at K=0, 88.01 at K=1 and 91.51 at K=16.
+It has no measured result here.
+The paper's top-1: 86.99 at K=0, 88.01 at K=1 and 91.51 at K=16.
 """
 
 from ml_collections import ConfigDict

@@ -9,7 +9,8 @@ fopro train --config webvision1k:16 --config.encoder.weights=MoPro_V1_epoch90.ta
     --test webvision1k/filelist/val_imagenet_1k_usable_tf.txt \
     --test-root webvision1k/tfrecord_imgnet_val --workdir run
 
-The paper's top-1 / top-5, not reproduced here: 67.03 / 85.57 at K=0, 67.55 / 86.31 at K=1
+It has no measured result here.
+The paper's top-1 / top-5: 67.03 / 85.57 at K=0, 67.55 / 86.31 at K=1
 and 68.83 / 87.83 at K=16.
 """
 

@@ -8,7 +8,8 @@ fopro train --config webvision_baseline:mopro \
     --test webvision1k/filelist/val_imagenet_1k_usable_tf.txt \
     --test-root webvision1k/tfrecord_imgnet_val --workdir run
 
-The FoPro paper's top-1 on ImageNet1k, not reproduced here: vanilla 65.70, MoPro 67.80.
+It has no measured result here.
+The FoPro paper's top-1 on ImageNet1k: vanilla 65.70, MoPro 67.80.
 """
 
 from ml_collections import ConfigDict
