@@ -35,15 +35,17 @@ class DiskRows:
         weakref.finalize(self, file.close)
 
     @classmethod
-    def collect(cls, chunks: Iterable[np.ndarray], width: int, dtype: Any) -> "DiskRows":
-        """Chunks [n, width], one after another in a temporary file."""
+    def collect(
+        cls, chunks: Iterable[np.ndarray], width: int | tuple[()], dtype: Any
+    ) -> "DiskRows":
+        """Chunks [n, width] or [n], one after another in a temporary file."""
         with contextlib.ExitStack() as on_failure:
             file, count = on_failure.enter_context(tempfile.TemporaryFile(dir=scratch_dir())), 0
             for chunk in chunks:
                 file.write(np.ascontiguousarray(chunk, dtype).data)
                 count += len(chunk)
             on_failure.pop_all()
-        return cls(file, 0, (count, width), dtype)
+        return cls(file, 0, (count, *np.ravel(width).tolist()), dtype)
 
     @classmethod
     def in_archive(cls, path: Path, name: str) -> "DiskRows":

@@ -18,6 +18,7 @@ from fopro_jax.encoders.names import are_meaningful
 from fopro_jax.features.frozen import FrozenEncoder, encode_photos
 from fopro_jax.features.products import Product
 from fopro_jax.features.texts import describe
+from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.jobs.default_recipe import Encoded, conclude
 from fopro_jax.jobs.encoding import acuities, encode_sets, main_encoder, recipe_encoders
 from fopro_jax.jobs.inputs import Sets
@@ -28,11 +29,11 @@ from fopro_jax.jobs.trainer import run_trainer
 from fopro_jax.jobs.warm_start import load_warm_start
 from fopro_jax.model.evaluation import Evaluation, top_classes
 from fopro_jax.model.model import Model
-from fopro_jax.model.seen import Seen
+from fopro_jax.model.seen import MOST_SKETCHES, Seen
 from fopro_jax.model.storage import save_model
 from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.review import duplicates, gallery
-from fopro_jax.review.copies import Copies, hold_out, sketch_all
+from fopro_jax.review.copies import Copies, hold_out, remembered, sketch_each
 from fopro_jax.review.thumbnails import THUMBNAILS
 from fopro_jax.training import hosts
 
@@ -68,11 +69,7 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
         *(len(sets.class_names), len(sets.web), len(sets.shots)),
         *(jax.device_count(), jax.default_backend()),
     )
-    roster, copies, sketches = (
-        obey(sets.roster(), request.answers),
-        None,
-        np.zeros(0, duplicates.SKETCH),
-    )
+    roster, copies = obey(sets.roster(), request.answers), None
     rows = hashlib.sha256(roster.labels.tobytes() + roster.included.tobytes()).hexdigest()
     hosts.check_same(settings=config.to_dict(), images=[rows, len(sets.web), len(sets.shots)])
     # Encoding comes first, since it sketches each image while it has it decoded.
@@ -99,7 +96,8 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     learnt = np.flatnonzero(roster.included)
     contents = sets.catalogue.contents
     seen = Seen.of(
-        [contents[row] for row in learnt.tolist()], sketches[learnt] if copies else sketches
+        [contents[row] for row in learnt.tolist()],
+        sketches[learnt[-MOST_SKETCHES:]] if copies else Seen().sketches,
     )
     evaluations = {
         name: Evaluation(sets.tests[name], top, seen.among(sets.tests[name]))
@@ -121,12 +119,19 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     write_results(folder, findings, sets, run)
 
 
-def hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, np.ndarray]:
+def hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, DiskRows]:
     """Compares all images of all sets, and keeps leaks and ambiguous copies out of training."""
-    sketches = sketch_all([*sets.by_role.values(), *sets.tests.values()])
+    chunks = (
+        chunk.view(duplicates.SKETCH)[:, 0]
+        for images in (*sets.by_role.values(), *sets.tests.values())
+        for chunk in hosts.exchange_rows(
+            sketch_each(_own(images)), len(images), (duplicates.SKETCH.itemsize,), np.uint8
+        )
+    )
+    sketches = DiskRows.collect(chunks, (), duplicates.SKETCH)
     test_paths = [path for images in sets.tests.values() for path in images.paths]
-    readable = np.all(sketches["size"][: len(roster)], axis=1)
-    leaders = duplicates.group_copies(sketches)
+    readable = duplicates.are_readable(sketches)[: len(roster)]
+    leaders = remembered(duplicates.group_copies, sketches)
     return *hold_out(leaders, roster, readable, test_paths, sets.class_names), sketches
 
 

@@ -1,5 +1,6 @@
 """The pictures that a model has learnt from, so that no accuracy counts them again."""
 
+import itertools
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,10 +15,10 @@ from fopro_jax.features.contents import content_ids, content_of
 from fopro_jax.features.products import Product
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.review import duplicates
-from fopro_jax.review.copies import sketch_all
+from fopro_jax.review.copies import remembered, sketch_each
 
 FILE = "seen.npz"
-_CONTENT, _MOST_SKETCHES = "S23", 20_000
+_CONTENT, MOST_SKETCHES = "S23", 20_000
 
 
 class Seen(NamedTuple):
@@ -29,7 +30,7 @@ class Seen(NamedTuple):
     @classmethod
     def of(cls, contents: Sequence[str] | np.ndarray, sketches: np.ndarray) -> "Seen":
         """The last sketches stay if there are too many, so real photos should come last."""
-        return cls(np.array(contents, _CONTENT), sketches[-_MOST_SKETCHES:])
+        return cls(np.array(contents, _CONTENT), sketches[-MOST_SKETCHES:])
 
     @classmethod
     def of_files(cls, files: Sequence[bytes]) -> "Seen":
@@ -52,8 +53,11 @@ class Seen(NamedTuple):
         if len(self.contents):
             found |= np.isin(np.array(content_ids(images), _CONTENT), self.contents)
         if len(self.sketches):
-            copied = duplicates.find_copies_of(sketch_all([images]), self.sketches)
-            found |= copied != duplicates.NO_GROUP
+            records, copied = sketch_each(images), []
+            while chunk := b"".join(itertools.islice(records, MOST_SKETCHES)):
+                sketches = np.frombuffer(chunk, duplicates.SKETCH)
+                copied.append(remembered(duplicates.find_copies_of, sketches, self.sketches))
+            found |= np.concatenate(copied) != duplicates.NO_GROUP
         return found
 
     def save(self, run: Path) -> None:

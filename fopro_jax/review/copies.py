@@ -1,17 +1,21 @@
 """What groups of copies mean for a run: which files leak test images, and which must not train."""
 
+import contextlib
 import dataclasses
-import itertools
+import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Roster
 from fopro_jax.errors import first_few
+from fopro_jax.features.cache import FeatureCache
 from fopro_jax.features.sweep import derive
+from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.review import duplicates
+from fopro_jax.review.copy_search import Sketches
 from fopro_jax.review.duplicates import NO_GROUP
 
 logger = logging.getLogger(__name__)
@@ -34,16 +38,23 @@ class Copies:
     held_out: dict[int, str] = dataclasses.field(default_factory=dict)
 
 
-def sketch_all(sets: Sequence[ImageSet]) -> np.ndarray:
-    """SKETCH[N] for the images of these sets in turn; zeros where one is unreadable."""
-    sketches = np.zeros(sum(map(len, sets)), duplicates.SKETCH)
-    records = itertools.chain.from_iterable(
-        derive(images, duplicates.SKETCHES, "Looking for copies") for images in sets
-    )
-    for row, record in enumerate(records):
-        if record:
-            sketches[row] = np.frombuffer(record, duplicates.SKETCH)[0]
-    return sketches
+def sketch_each(images: ImageSet) -> Iterator[np.ndarray]:
+    """The bytes of each image's SKETCH, which are zeros if it is unreadable."""
+    blank = bytes(duplicates.SKETCH.itemsize)
+    for record in derive(images, duplicates.SKETCHES, "Looking for copies"):
+        yield np.frombuffer(record or blank, np.uint8)
+
+
+def remembered(search: Callable[..., np.ndarray], *sets: np.ndarray | DiskRows) -> np.ndarray:
+    """What a search of `duplicates` finds in these sketches. A rerun need not search again."""
+    digest = hashlib.sha256(f"{search.__name__} {list(map(len, sets))}".encode())
+    for sketches in sets:
+        for _, chunk in Sketches.whole(sketches).chunks():
+            digest.update(chunk.view(np.uint8).data)
+    with contextlib.closing(FeatureCache("copies")) as cache:
+        if (found := cache.get(digest.digest())) is None:
+            cache.put(digest.digest(), found := search(*sets).astype("<i4").tobytes())
+    return np.frombuffer(found, "<i4")
 
 
 def hold_out(

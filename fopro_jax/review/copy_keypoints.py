@@ -28,6 +28,8 @@ TURNS = np.array(
 
 _SIDE = 96  # Of a square with the area at which a picture is searched.
 _SIGMAS = 1.3 * 2 ** (np.arange(8) / 3)
+# The kernels of `gaussian_filter`, which would make them anew for every picture.
+_GAUSSIANS = [np.trim_zeros(ndimage.gaussian_filter1d(np.eye(99)[49], sigma)) for sigma in _SIGMAS]
 _PATCH = np.linspace(-4, 4, 8)  # In sigmas.
 _MIN_STRENGTH, _MIN_COUNT = 1.0, 10
 # Photos have less energy at higher frequencies. This evens it out.
@@ -51,7 +53,10 @@ def find_keypoints(grey: Image.Image) -> np.ndarray:
     stretch = np.clip(np.sqrt(grey.width / grey.height), 1 / 4, 4)
     size = round(_SIDE * stretch), round(_SIDE / stretch)
     pixels = np.asarray(grey.resize(size, Image.Resampling.BICUBIC), np.float32)
-    levels = np.stack([ndimage.gaussian_filter(pixels, s, mode="nearest") for s in _SIGMAS])
+    levels = np.empty((len(_SIGMAS), *pixels.shape), np.float32)
+    for blurred, kernel in zip(levels, _GAUSSIANS, strict=True):
+        ndimage.correlate1d(pixels, kernel, 0, blurred, "nearest")
+        ndimage.correlate1d(blurred, kernel, 1, blurred, "nearest")
     peaks = _strongest_peaks(_blobness(levels))
     if len(peaks) < (_MIN_COUNT if min(grey.size) >= SMALL else 2 * _MIN_COUNT):
         return keypoints
@@ -86,11 +91,17 @@ def _is_two_tone(grey: Image.Image) -> bool:
 
 def _blobness(levels: np.ndarray) -> np.ndarray:
     """[S, H, W] -> [S, H - 2, W - 2]."""
-    yy = np.diff(levels, 2, axis=1)[:, :, 1:-1]
-    xx = np.diff(levels, 2, axis=2)[:, 1:-1]
-    across = levels[:, :, 2:] - levels[:, :, :-2]
-    xy = (across[:, 2:] - across[:, :-2]) / 4
-    return (yy * xx - xy**2) * (_SIGMAS**4).astype(np.float32)[:, None, None]
+    count, height, width = levels.shape
+    strength = np.empty((count, height, width), np.float32)
+    # A flat level is one run in memory, which stays in the cache. The edges wrap, and are cut off.
+    for level, own, sigma in zip(levels.reshape(count, -1), strength, _SIGMAS, strict=True):
+        down, right = level[width:] - level[:-width], level[1:] - level[:-1]
+        yy = (down[width:] - down[:-width])[1:-1]
+        xx = (right[1:] - right[:-1])[width:-width]
+        across = level[2:] - level[:-2]
+        xy = (across[2 * width :] - across[: -2 * width]) / 4
+        own.ravel()[width + 1 : -width - 1] = (yy * xx - xy**2) * np.float32(sigma**4)
+    return strength[:, 1:-1, 1:-1]
 
 
 def _strongest_peaks(strength: np.ndarray) -> np.ndarray:
@@ -98,7 +109,8 @@ def _strongest_peaks(strength: np.ndarray) -> np.ndarray:
     around = strength
     for _ in range(3):
         around = np.moveaxis(np.maximum(np.maximum(around[:-2], around[2:]), around[1:-1]), 0, -1)
-    peaks = 1 + np.argwhere((strength[1:-1, 1:-1, 1:-1] == around) & (around > _MIN_STRENGTH))
+    is_peak = (strength[1:-1, 1:-1, 1:-1] == around) & (around > _MIN_STRENGTH)
+    peaks = 1 + np.stack(np.unravel_index(np.flatnonzero(is_peak), is_peak.shape), axis=1)
     # Large blobs are favoured, or the letters of a caption would take every place.
     merit = strength[*peaks.T] * _SIGMAS[peaks[:, 0]] ** 2
     peaks = peaks[np.argsort(-merit, kind="stable")[:COUNT]]

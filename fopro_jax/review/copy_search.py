@@ -1,20 +1,51 @@
-"""Proposes pairs of sketches that may be copies, in N log N, and how one would lie on the other."""
+"""Proposes pairs of sketches that may be copies, and how one would lie on the other.
 
-from collections.abc import Iterator
-from typing import NamedTuple
+Vectors are sorted by random hashes, and each meets a few on either side of its own place. So even
+a million equal vectors cost N log N. The keypoints of a large set are sorted on disk.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fopro_jax.review.copy_checks import pool
+from fopro_jax.formats.disk_rows import DiskRows
+from fopro_jax.formats.piles import deal
 from fopro_jax.review.copy_keypoints import COUNT, TURNS, turn_images
 
-_TABLES, _CHUNK = 10, 2**16
-_MIN_OUTLINE_COSINE, _MIN_PATTERN_COSINE = 0.98, 0.93
+_TABLES, _CHUNK = 10, 2**13
+PICTURES_IN_MEMORY = 2**13
+_PATTERN = np.dtype([("id", "<i8"), ("hash", "<u8"), ("pattern", "i1", 24)])
+_MIN_OUTLINE_COSINE, _MIN_PATTERN_PRODUCT = 0.98, 0.93 * 127**2
 _MIN_MATCHES, _MAX_MISPLACEMENT, _MAX_ZOOM = 3, 0.04, 2
 # [a, b]: the turn that brings a patch whose own turn is b onto one whose own turn is a.
 _BETWEEN = np.array(
     [[(a.T @ b == TURNS).all(axis=(1, 2)).argmax() for b in TURNS] for a in TURNS], np.int8
 )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sketches:
+    """Some rows of SKETCH[N], which may be on disk."""
+
+    source: np.ndarray | DiskRows
+    rows: np.ndarray
+
+    @classmethod
+    def whole(cls, source: np.ndarray | DiskRows) -> "Sketches":
+        return cls(source, np.arange(len(source)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: Any) -> Any:
+        return self.source[self.rows[chosen]]
+
+    def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each with its first row. There is at least one."""
+        for start in range(0, max(len(self), 1), PICTURES_IN_MEMORY):
+            yield start, self[start : start + PICTURES_IN_MEMORY]
 
 
 class Placements(NamedTuple):
@@ -27,46 +58,52 @@ class Placements(NamedTuple):
     shift: np.ndarray  # [P, 2]
 
 
-def similar_outlines(queries: np.ndarray, known: np.ndarray) -> Iterator[np.ndarray]:
-    """SKETCH[Q], SKETCH[N] -> for each turn of the known, int[2, P]: pairs alike at 8 x 8.
+def similar_outlines(queries: Sketches, known: Sketches) -> Iterator[np.ndarray]:
+    """For each turn of the known, int[2, P]: the pairs that are alike at 8 x 8.
 
     Plain pictures, which have no keypoints, are not turned.
     """
-    our_cells, cells = (pool(s["luma"], s["luma"].shape[1] // 8) for s in (queries, known))
-    theirs, brightness = _outlines(cells), (our_cells.mean(axis=(1, 2)), cells.mean(axis=(1, 2)))
-    ours = theirs if queries is known else _outlines(our_cells)
-    yield close_pairs(ours, theirs, _MIN_OUTLINE_COSINE, 4, brightness)
-    rows = np.flatnonzero(queries["keypoints"]["scale"][:, 0])
+    theirs, their_brightness, has_keypoints = _outlines(known)
+    ours, brightness = theirs, their_brightness
+    if queries is not known:
+        ours, brightness, has_keypoints = _outlines(queries)
+    yield close_pairs(ours, theirs, _MIN_OUTLINE_COSINE, 4, (brightness, their_brightness))
+    rows, cells = np.flatnonzero(has_keypoints), np.arange(64).reshape(1, 8, 8)
     for back in _BETWEEN[1:, 0]:
-        ours = _outlines(turn_images(our_cells[rows], back))
-        query, match = close_pairs(ours, theirs, _MIN_OUTLINE_COSINE, 1, tables=_TABLES // 2)
+        turned = np.ix_(rows, np.append(turn_images(cells, back), 64))
+        query, match = close_pairs(
+            ours[turned], theirs, _MIN_OUTLINE_COSINE, 1, tables=_TABLES // 2
+        )
         yield np.stack([rows[query], match])
 
 
-def matching_keypoints(queries: np.ndarray, known: np.ndarray) -> Placements:
-    """SKETCH[Q], SKETCH[N] -> the placements that several matching keypoints agree on.
+def matching_keypoints(queries: Sketches, known: Sketches) -> Iterator[Placements]:
+    """The placements that several matching keypoints agree on, a part at a time.
 
-    Those with the most matches come first. If both are one array, each pair comes once.
+    If both are one set, each pair comes once. Two sets must fit in memory.
     """
-    is_one_set, queries, known = queries is known, queries["keypoints"], known["keypoints"]
-    ours, theirs = (np.flatnonzero(points["scale"]) for points in (queries, known))
-    patterns = queries["pattern"].reshape(-1, 24)[ours]
-    others = patterns if is_one_set else known["pattern"].reshape(-1, 24)[theirs]
-    first, second = close_pairs(patterns, others, _MIN_PATTERN_COSINE * 127**2, 2)
-    (query, at), (match, other_at) = np.divmod(ours[first], COUNT), np.divmod(theirs[second], COUNT)
-    turn = _BETWEEN[queries["turn"][query, at], known["turn"][match, other_at]]
-    key = (query * len(known) + match) * len(TURNS) + turn
-    _, group, sizes = np.unique(key, return_inverse=True, return_counts=True)
-    kept = (sizes[group] >= _MIN_MATCHES) & ((query != match) | (not is_one_set))
-    a, b = queries[query[kept], at[kept]], known[match[kept], other_at[kept]]
-    keys, group = np.unique(key[kept], return_inverse=True)
-    there = np.einsum("pij,pj->pi", TURNS[turn[kept]], b["place"].astype(float))
-    zoom, shift, votes = _fit(group, a["place"].astype(float), there, b["scale"] / a["scale"])
+    our_turns = _turns(queries)
+    if queries is known:
+        turns, parts = our_turns, _matches_within(known)
+    else:
+        ours, theirs = _patterns(queries[:]), _patterns(known[:])
+        first, second = close_pairs(ours["pattern"], theirs["pattern"], _MIN_PATTERN_PRODUCT, 2)
+        turns, parts = _turns(known), iter([(ours["id"][first], theirs["id"][second])])
+    for first, second in parts:
+        turn = _BETWEEN[our_turns[first], turns[second]]
+        keys = (first // COUNT * len(known) + second // COUNT) * len(TURNS) + turn
+        _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        kept = sizes[group] >= _MIN_MATCHES
+        a, b = _keypoints(queries, first[kept]), _keypoints(known, second[kept])
+        keys, group = np.unique(keys[kept], return_inverse=True)
+        there = np.einsum("pij,pj->pi", TURNS[turn[kept]], b["place"].astype(float))
+        zoom, shift, votes = _fit(group, a["place"].astype(float), there, b["scale"] / a["scale"])
 
-    order = np.argsort(-votes, kind="stable")
-    order = order[((votes >= _MIN_MATCHES) & (zoom < _MAX_ZOOM) & (zoom > 1 / _MAX_ZOOM))[order]]
-    pair, turn = np.divmod(keys[order], len(TURNS))
-    return Placements(*np.divmod(pair, max(len(known), 1)), turn, zoom[order], shift[order])
+        is_likely = (votes >= _MIN_MATCHES) & (zoom < _MAX_ZOOM) & (zoom > 1 / _MAX_ZOOM)
+        order = np.argsort(-votes, kind="stable")
+        order = order[is_likely[order]]
+        pair, turn = np.divmod(keys[order], len(TURNS))
+        yield Placements(*np.divmod(pair, max(len(known), 1)), turn, zoom[order], shift[order])
 
 
 def close_pairs(
@@ -79,47 +116,140 @@ def close_pairs(
 ) -> np.ndarray:
     """[Q, D], [N, D] -> int[2, P]: most of the pairs whose dot product is large.
 
-    The known vectors are sorted by random hashes, and a query meets `reach` on each side of its
-    own place. So even a million equal vectors cost N log N. `tie_breaks` are bytes that order
-    equal hashes. If both are one array, each pair comes once, with its lower row first.
+    A query meets `reach` of the known on each side. `tie_breaks` are bytes that order equal hashes.
+    If both are one array, each pair comes once, with its lower row first.
     """
-    rng, found = np.random.default_rng(0), [np.zeros(0, np.int64)]
-    for _ in range(tables if len(queries) and len(known) else 0):
-        planes = rng.standard_normal((known.shape[1], 64), np.float32)
+    keys = np.zeros(0, np.int64)
+    for planes in _planes(known.shape[1], tables if len(queries) and len(known) else 0):
         hashes = _hash(known, planes, tie_breaks[1])
-        order = np.argsort(hashes, kind="stable")
         if queries is known:
-            rows, places, steps = order, np.arange(len(order)), range(1, reach + 1)
+            first, second = _close_within(known, hashes, min_product, reach)
         else:
-            places = np.searchsorted(hashes[order], _hash(queries, planes, tie_breaks[0]))
-            rows, steps = np.arange(len(queries)), range(-reach, reach)
-        for start in range(0, len(rows), _CHUNK):
-            ours, near = rows[start : start + _CHUNK], places[start : start + _CHUNK]
-            vectors = queries[ours].astype(np.float32)
-            for step in steps:
-                theirs = order[(near + step) % len(order)]
-                close = np.einsum("nd,nd->n", vectors, known[theirs]) > min_product
-                pairs = np.stack([ours[close], theirs[close]])
-                first, second = np.sort(pairs, axis=0) if queries is known else pairs
-                found.append(first * len(known) + second)
-        keys = np.sort(np.concatenate(found))  # np.unique hashes, which takes far longer.
-        found = [keys[np.diff(keys, prepend=-1) > 0]]
-    return np.stack(np.divmod(found[0], max(len(known), 1)))
+            ours = _hash(queries, planes, tie_breaks[0])
+            first, second = _close_between(queries, ours, known, hashes, min_product, reach)
+        keys = _without_repeats(np.append(keys, first * len(known) + second))
+    return np.stack(np.divmod(keys, max(len(known), 1)))
 
 
-def _hash(vectors: np.ndarray, planes: np.ndarray, last_byte: np.ndarray | int) -> np.ndarray:
+def _matches_within(sketches: Sketches) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """`close_pairs` of all keypoints, by their ids. Those of two pictures come in one part."""
+    count, ids = 1 + len(sketches) // PICTURES_IN_MEMORY, len(sketches) * COUNT
+    sample = _patterns(sketches[:: 8 * count])["pattern"]  # For piles of about one size.
+    # Each table reads all the patterns, which are a third of the sketches.
+    chunks = (_patterns(chunk, start) for start, chunk in sketches.chunks())
+    patterns = DiskRows.collect(chunks, (), _PATTERN)
+
+    def by_hash(planes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        edges = np.sort(_hash(sample, planes))[:: 1 + len(sample) // count][1:]
+        for start in range(0, len(patterns), PICTURES_IN_MEMORY * COUNT):
+            chunk = patterns[start : start + PICTURES_IN_MEMORY * COUNT]
+            chunk["hash"] = _hash(chunk["pattern"], planes)
+            yield chunk, np.searchsorted(edges, chunk["hash"])
+
+    def by_pictures() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for planes in _planes(24, _TABLES):
+            for pile in deal(by_hash(planes), count):
+                pairs = pile["id"][
+                    _close_within(pile["pattern"], pile["hash"], _MIN_PATTERN_PRODUCT, 2)
+                ]
+                first, second = pairs[:, pairs[0] // COUNT != pairs[1] // COUNT]
+                yield first * ids + second, (first // COUNT + second // COUNT) % count
+
+    return (np.divmod(_without_repeats(keys), ids) for keys in deal(by_pictures(), count))
+
+
+def _close_within(
+    vectors: np.ndarray, hashes: np.ndarray, min_product: float, reach: int
+) -> np.ndarray:
+    """int[2, P]: the close pairs among neighbours by hash, with the lower row first."""
+    order, found = np.argsort(hashes, kind="stable"), []
+    for start in range(0, len(order), _CHUNK):
+        rows = order.take(np.arange(start, min(start + _CHUNK, len(order)) + reach), mode="wrap")
+        near = vectors[rows].astype(np.float32, copy=False)
+        for step in range(1, reach + 1):
+            products = np.einsum("nd,nd->n", near[:-reach], near[step:][: len(rows) - reach])
+            close = np.flatnonzero(products > min_product)
+            ours, theirs = rows[close], rows[close + step]
+            found.append([np.minimum(ours, theirs), np.maximum(ours, theirs)])
+    return np.concatenate(found, axis=1)
+
+
+def _close_between(
+    queries: np.ndarray,
+    query_hashes: np.ndarray,
+    known: np.ndarray,
+    hashes: np.ndarray,
+    min_product: float,
+    reach: int,
+) -> np.ndarray:
+    """int[2, P]: each query, with the close ones of the known that are its neighbours by hash."""
+    order, found = np.argsort(hashes, kind="stable"), []
+    places = np.searchsorted(hashes[order], query_hashes)
+    for start in range(0, len(queries), _CHUNK):
+        vectors = queries[start : start + _CHUNK].astype(np.float32, copy=False)
+        for step in range(-reach, reach):
+            theirs = order.take(places[start : start + _CHUNK] + step, mode="wrap")
+            near = known[theirs].astype(np.float32, copy=False)
+            close = np.flatnonzero(np.einsum("nd,nd->n", vectors, near) > min_product)
+            found.append([start + close, theirs[close]])
+    return np.concatenate(found, axis=1)
+
+
+def _planes(width: int, tables: int) -> Iterable[np.ndarray]:
+    return np.random.default_rng(0).standard_normal((tables, width, 64), np.float32)
+
+
+def _hash(vectors: np.ndarray, planes: np.ndarray, last_byte: np.ndarray | int = 0) -> np.ndarray:
     """[N, D] -> uint64[N]: the side of each plane that a vector is on."""
     parts = np.split(vectors, range(_CHUNK, len(vectors), _CHUNK))
-    signs = np.concatenate([np.packbits(part @ planes > 0, axis=1) for part in parts])
-    signs[:, -1] = last_byte
-    return signs.view(">u8")[:, 0].astype(np.uint64)
+    signs = np.concatenate([np.packbits(part.astype(np.float32) @ planes > 0) for part in parts])
+    signs[7::8] = last_byte
+    return signs.view(">u8").astype(np.uint64)
 
 
-def _outlines(cells: np.ndarray) -> np.ndarray:
-    """[N, 8, 8] -> unit vectors [N, 65]. The last column gives blank images a direction."""
-    outlines = np.ones((len(cells), 65), np.float32)
-    outlines[:, :64] = (cells - cells.mean(axis=(1, 2), keepdims=True)).reshape(-1, 64)
-    return outlines / np.linalg.norm(outlines, axis=1, keepdims=True)
+def _without_repeats(keys: np.ndarray) -> np.ndarray:
+    keys = np.sort(keys)  # np.unique hashes, which takes far longer.
+    return keys[np.diff(keys, prepend=-1) > 0]
+
+
+def _outlines(sketches: Sketches) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Unit vectors [N, 65] of 8 x 8 cells, mean brightness [N], and which have keypoints [N].
+
+    The last column gives blank images a direction.
+    """
+    outlines, brightness = np.ones((len(sketches), 65), np.float32), np.zeros(len(sketches))
+    has_keypoints = np.zeros(len(sketches), bool)
+    for start, chunk in sketches.chunks():
+        rows, side = slice(start, start + len(chunk)), chunk["luma"].shape[1] // 8
+        bands = chunk["luma"].reshape(len(chunk), 8, side, 8 * side).sum(axis=2, dtype=np.uint16)
+        cells = bands.reshape(len(chunk), 64, side).sum(axis=2, dtype=np.float32) / side**2
+        brightness[rows] = means = cells.mean(axis=1)
+        outlines[rows, :64] = cells - means[:, None]
+        outlines[rows] /= np.linalg.norm(outlines[rows], axis=1, keepdims=True)
+        has_keypoints[rows] = chunk["keypoints"]["scale"][:, 0] > 0
+    return outlines, brightness, has_keypoints
+
+
+def _patterns(chunk: np.ndarray, start: int = 0) -> np.ndarray:
+    """SKETCH[N] from row `start` on -> _PATTERN[K]. An id is row * COUNT + place in the sketch."""
+    is_used = chunk["keypoints"]["scale"] != 0
+    patterns = np.zeros(np.count_nonzero(is_used), _PATTERN)
+    patterns["id"] = start * COUNT + np.flatnonzero(is_used)
+    patterns["pattern"] = chunk["keypoints"]["pattern"][is_used]
+    return patterns
+
+
+def _turns(sketches: Sketches) -> np.ndarray:
+    """Of every keypoint, by id."""
+    return np.concatenate([chunk["keypoints"]["turn"].flatten() for _, chunk in sketches.chunks()])
+
+
+def _keypoints(sketches: Sketches, ids: np.ndarray) -> np.ndarray:
+    found = []
+    for part in np.split(ids, range(_CHUNK, len(ids), _CHUNK)):
+        rows, at = np.unique(part // COUNT, return_inverse=True)
+        found.append(sketches[rows]["keypoints"][at, part % COUNT])
+    return np.concatenate(found)
 
 
 def _fit(

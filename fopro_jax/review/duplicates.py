@@ -14,6 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from fopro_jax.data.images import FORMATS
 from fopro_jax.data.picture import Picture
 from fopro_jax.features.products import Product
+from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.review import copy_checks, copy_search
 from fopro_jax.review.copy_keypoints import (
     COUNT,
@@ -23,6 +24,7 @@ from fopro_jax.review.copy_keypoints import (
     find_keypoints,
     turn_images,
 )
+from fopro_jax.review.copy_search import Sketches
 
 SKETCH = np.dtype(
     [
@@ -53,16 +55,24 @@ def sketch(picture: Picture) -> bytes:
 SKETCHES = Product(make=sketch, recipe=SKETCH_RECIPE, python_seconds=1.5e-3)
 
 
-def group_copies(sketches: np.ndarray) -> np.ndarray:
+def group_copies(sketches: np.ndarray | DiskRows) -> np.ndarray:
     """SKETCH[N] -> int[N]: the first row of each image's group, or NO_GROUP if it has no copy.
 
     A row of zeros stands for an unreadable file.
     """
-    rows, twins = _distinct(sketches)
-    distinct, groups = sketches[rows], DisjointSet(range(len(rows)))
-    for first, second in _copies(distinct, distinct, groups.connected):
+    distinct, twins = _distinct(sketches)
+    groups = DisjointSet()  # Of only those that have a copy, since a member takes 300 bytes.
+
+    def are_joined(first: int, second: int) -> bool:
+        return first in groups and second in groups and groups.connected(first, second)
+
+    for first, second in _copies(distinct, distinct, are_joined):
+        groups.add(first)
+        groups.add(second)
         groups.merge(first, second)
-    roots = np.array([*(groups[row] for row in range(len(rows))), NO_GROUP])[twins]
+    roots = np.append(np.arange(len(distinct)), NO_GROUP)
+    roots[list(groups)] = [groups[member] for member in groups]
+    roots = roots[twins]
     _, leaders, group, sizes = np.unique(
         roots, return_index=True, return_inverse=True, return_counts=True
     )
@@ -73,24 +83,33 @@ def find_copies_of(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
     """SKETCH[Q], SKETCH[N] -> int[Q]: a row of `known` that each query copies, or NO_GROUP."""
     (ours, twins), (theirs, _) = _distinct(queries), _distinct(known)
     found = np.full(len(ours) + 1, NO_GROUP)
-    for query, match in _copies(queries[ours], known[theirs], lambda at, _: found[at] != NO_GROUP):
-        found[query] = theirs[match]
+    for query, match in _copies(ours, theirs, lambda at, _: found[at] != NO_GROUP):
+        found[query] = theirs.rows[match]
     return found[twins]
 
 
-def _distinct(sketches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each different sketch, and each row's index in those: -1 if unreadable."""
-    index_of: dict[bytes, int] = {}
-    twins = np.full(len(sketches), -1)
-    for row in np.flatnonzero(sketches["size"].all(axis=1)):
-        digest = hashlib.sha256(sketches[row].tobytes()).digest()
-        twins[row] = index_of.setdefault(digest, len(index_of))
-    indices, rows = np.unique(twins, return_index=True)
-    return rows[indices >= 0], twins
+def are_readable(sketches: np.ndarray | DiskRows) -> np.ndarray:
+    chunks = Sketches.whole(sketches).chunks()
+    return np.concatenate([chunk["size"].all(axis=1) for _, chunk in chunks])
+
+
+def _distinct(sketches: np.ndarray | DiskRows) -> tuple[Sketches, np.ndarray]:
+    """The first of each different sketch, and each row's index in those: -1 if unreadable."""
+    readable = Sketches(sketches, np.flatnonzero(are_readable(sketches)))
+    digests = [
+        b"".join(hashlib.sha256(one).digest()[:16] for one in chunk[:, None].view(np.uint8))
+        for _, chunk in readable.chunks()
+    ]
+    _, firsts, group = np.unique(
+        np.frombuffer(b"".join(digests), "V16"), return_index=True, return_inverse=True
+    )
+    twins, in_order = np.full(len(sketches), -1), np.sort(firsts)
+    twins[readable.rows] = np.searchsorted(in_order, firsts[group])
+    return Sketches(sketches, readable.rows[in_order]), twins
 
 
 def _copies(
-    queries: np.ndarray, known: np.ndarray, is_settled: Callable[[int, int], bool]
+    queries: Sketches, known: Sketches, is_settled: Callable[[int, int], bool]
 ) -> Iterator[tuple[int, int]]:
     """Pairs of a query and a known sketch that are copies, but for those settled meanwhile."""
     for turn, pairs in enumerate(copy_search.similar_outlines(queries, known)):
@@ -99,12 +118,12 @@ def _copies(
             ours, theirs = chunk[:, [not is_settled(*pair) for pair in chunk.T.tolist()]]
             same = copy_checks.same_frame(queries[ours], _turned(known[theirs], turn))
             yield from zip(ours[same].tolist(), theirs[same].tolist(), strict=True)
-    placements = copy_search.matching_keypoints(queries, known)
-    for query, match, turn, zoom, shift in zip(*placements, strict=True):
-        if is_settled(query, match):
-            continue
-        if copy_checks.same_picture(queries[query], _turned(known[[match]], turn)[0], zoom, shift):
-            yield query, match
+    for placements in copy_search.matching_keypoints(queries, known):
+        for query, match, turn, zoom, shift in zip(*placements, strict=True):
+            if not is_settled(query, match) and copy_checks.same_picture(
+                queries[[query]][0], _turned(known[[match]], turn)[0], zoom, shift
+            ):
+                yield query, match
 
 
 def _turned(sketches: np.ndarray, turn: int) -> np.ndarray:

@@ -166,7 +166,8 @@ def test_thousands_of_copies_make_one_group_from_few_comparisons():
     rows["luma"] = np.kron(rng.integers(250, size=(6000, 8, 8)), np.ones((6, 6)))
     rows["luma"][::2] = rows["luma"][0] + rng.integers(3, size=(3000, 48, 48))
     assert group_copies(rows).tolist() == [0, NO_GROUP] * 3000
-    assert next(copy_search.similar_outlines(rows, rows)).shape[1] < 50 * 3000
+    every = copy_search.Sketches.whole(rows)
+    assert next(copy_search.similar_outlines(every, every)).shape[1] < 50 * 3000
 
 
 def test_a_class_of_nothing_but_leaks_still_trains():
