@@ -10,8 +10,10 @@ from benchmarks.planted_copies import KINDS, plant
 from fopro_jax.data.picture import Picture
 from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
-from fopro_jax.review import copy_alignment, copy_search
-from fopro_jax.review.copies import sort_copies
+from fopro_jax.formats import piles
+from fopro_jax.formats.disk_rows import DiskRows
+from fopro_jax.review import copy_alignment, copy_keypoints, copy_search
+from fopro_jax.review.copies import remembered, sort_copies
 from fopro_jax.review.copy_keypoints import TURNS, turn_images
 from fopro_jax.review.duplicates import NO_GROUP, SKETCH, find_copies_of, group_copies, sketch
 
@@ -70,6 +72,34 @@ def test_edited_copies_join_their_original_and_no_other():
     assert find_copies_of(queries, known).tolist() == expected
     leaders = group_copies(np.concatenate([known, queries]))
     assert leaders.tolist() == [NO_GROUP, 1, NO_GROUP, *expected]
+
+
+def test_crops_are_found_across_the_piles_of_a_search_on_disk(monkeypatch):
+    monkeypatch.setattr(copy_search, "PICTURES_IN_MEMORY", 5)
+    monkeypatch.setattr(piles, "_MOST_IN_MEMORY", 1)
+    scenes = [scene(seed) for seed in range(12)]
+    rows = sketches(map(encoded, [*scenes, *(one.crop((20, 0, 200, 130)) for one in scenes)]))
+    assert group_copies(DiskRows.collect([rows], (), SKETCH)).tolist() == [*range(12)] * 2
+
+
+def test_a_search_is_remembered_only_for_the_same_sketches():
+    rows, calls = sketches(encoded(scene(seed)) for seed in (0, 1, 0)), []
+
+    def search(*sets):
+        calls.append(sets)
+        return find_copies_of(*sets)
+
+    for cut, expected in (1, [1]), (2, [0, NO_GROUP]), (1, [1]):
+        assert remembered(search, rows[:cut], rows[cut:]).tolist() == expected
+    assert len(calls) == 2
+
+
+def test_keypoints_rest_on_the_determinant_of_the_hessian():
+    levels = np.random.default_rng(0).random((8, 9, 12), np.float32)
+    yy, xx = (ndimage.correlate1d(levels, [1, -2, 1], axis) for axis in (1, 2))
+    xy = np.gradient(np.gradient(levels, axis=1), axis=2)
+    expected = (yy * xx - xy**2) * copy_keypoints._SIGMAS[:, None, None] ** 4
+    np.testing.assert_allclose(copy_keypoints._blobness(levels), expected[:, 1:-1, 1:-1], atol=2e-3)
 
 
 def test_a_shared_backdrop_makes_no_copies():
