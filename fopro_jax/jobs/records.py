@@ -74,11 +74,11 @@ def differences(stored: Record, wanted: Record) -> dict[str, str]:
     }
 
 
-def is_update(stored: Record, wanted: Record, changed: Mapping[str, str]) -> bool:
-    """Whether the wanted run is the stored one with more to go on, and so may take its place.
+def conflicts(stored: Record, wanted: Record, changed: Mapping[str, str]) -> list[str]:
+    """The changes that make it another run. With none, it is an update and may replace the old.
 
-    That is so after new corrections. With frozen encoders it is so too if the same folders have
-    changed, if something new is said about the classes, or if a cleaned run is now trained.
+    New corrections are no conflict. With frozen encoders, neither are changes in the same folders,
+    something new said about the classes, or training a run that was only cleaned.
     """
     is_cheap = stored["format_version"] > 1 and _is_frozen_recipe(dict(flatten(wanted)))
 
@@ -92,7 +92,11 @@ def is_update(stored: Record, wanted: Record, changed: Mapping[str, str]) -> boo
             return bool(wanted["asked"][key.split(".")[1]])
         return key == "job" and wanted["job"] == "train"
 
-    return all(key == "corrections" or (is_cheap and is_more(key)) for key in changed)
+    return [
+        text
+        for key, text in changed.items()
+        if key != "corrections" and not (is_cheap and is_more(key))
+    ]
 
 
 def _is_frozen_recipe(settings: Mapping[str, Any]) -> bool:
@@ -110,6 +114,6 @@ def _describe(key: str, old: Any, new: Any) -> str:
         "corrections": "the corrections differ",
         "job": f"it comes from `fopro {old}`",
         "asked.names": "its --names differ",
-        "asked.unwanted": f"--not was {old!r}",
+        "asked.unwanted": f"--not was {old or 'not given'}",
         "asked.shots": f"--shots was {'not given' if old is None else old}",
     }.get(key, f"{key} was {old!r}, not {new!r}")

@@ -69,9 +69,10 @@ def claim(run: Path, record: records.Record, overwrite: bool) -> Iterator[Claim]
         else:
             staged = _stored_record(run / NEXT)
             is_begun = staged is not None and not records.differences(staged, record)
-            if not (overwrite or is_begun or records.is_update(stored, record, changed)):
+            conflicts = records.conflicts(stored, record, changed)
+            if conflicts and not (overwrite or is_begun):
                 raise FoproError(
-                    f"{run} holds a different run: {'; '.join(list(changed.values())[:3])}. "
+                    f"{run} holds a different run: {'; '.join(conflicts[:3])}. "
                     "Choose another --workdir, or pass --overwrite to replace it."
                 )
             if not overwrite:

@@ -13,7 +13,7 @@ from fopro_jax.data.parallel import PIECE, VIEW_SECONDS, load_in_order, workers_
 from fopro_jax.data.roster import Roster
 from fopro_jax.progress import progress_bar
 from fopro_jax.training.devices import Devices, on_host
-from fopro_jax.training.inputs import PADDING, Draws, ImageInputs, Inputs, Views, at_places
+from fopro_jax.training.inputs import Draws, ImageInputs, Inputs, Views, at_places
 from fopro_jax.webly.sampler import Sampler
 from fopro_jax.webly.state import Batch, TrainState
 
@@ -29,15 +29,8 @@ class Feed:
     batch_size: int
     seed: int
 
-    def batches(self, start: int, stop: int, strong: bool, weak: bool = True) -> Batches:
+    def batches(self, start: int, stop: int, strong: bool) -> Batches:
         """The batches of these steps, on the devices. Each depends on its step and the seed."""
-
-        def labels_alone(step: int) -> Batch:
-            rows = at_places(self.sampler.rows(step), self._places)
-            return self._batch([Views(rows, np.zeros(len(rows), np.uint8), None, rows != PADDING)])
-
-        if not weak:  # There is nothing to read, and threads would cost more than the batches.
-            return contextlib.closing(labels_alone(step) for step in range(start, stop))
         inputs, workers, pieces = self._divide((stop - start) * (1 + strong))
         draws = Draws(inputs, self.sampler, self.seed, self.batch_size, pieces, strong)
         jobs = range(start * len(pieces), stop * len(pieces))
@@ -50,7 +43,6 @@ class Feed:
         measure: Callable[[TrainState, Batch], Any],
         state: TrainState,
         rows: np.ndarray | None = None,
-        view: int = 0,
     ) -> tuple[Any, np.ndarray]:
         """See `method.Survey`. Every host gets every row's result."""
         surveyed = (np.arange(len(self.roster)) if rows is None else rows).astype(np.int32)
@@ -60,7 +52,7 @@ class Feed:
         inputs, workers, pieces = self._divide(len(starts))
         own = np.concatenate([at_places(surveyed[at : at + size], pieces.ravel()) for at in starts])
         loaded = load_in_order(
-            functools.partial(inputs.fixed, view=view),
+            inputs.fixed,
             own,
             self._batch,
             piece=pieces.shape[1],

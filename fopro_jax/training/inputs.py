@@ -31,8 +31,8 @@ class Inputs(Protocol):
     def random(self, rows: np.ndarray, seeds: np.ndarray, strong: bool) -> Views:
         """Views for training. Each image's depend on its row and its seed alone."""
 
-    def fixed(self, rows: np.ndarray, view: int) -> Views:
-        """The view that `views.shots[view]` names."""
+    def fixed(self, rows: np.ndarray) -> Views:
+        """The first of `views.shots`, with no augmentation."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,10 +48,8 @@ class CachedInputs:
         second = self._take(rows, seeds // count % count) if strong else None
         return Views(rows, self._take(rows, seeds % count), second, self._is_readable(rows))
 
-    def fixed(self, rows: np.ndarray, view: int) -> Views:
-        return Views(
-            rows, self._take(rows, np.full(len(rows), view)), None, self._is_readable(rows)
-        )
+    def fixed(self, rows: np.ndarray) -> Views:
+        return Views(rows, self._take(rows, np.zeros_like(rows)), None, self._is_readable(rows))
 
     def _take(self, rows: np.ndarray, shot_views: np.ndarray) -> np.ndarray:
         is_shot = rows >= len(self.web)
@@ -84,13 +82,13 @@ class ImageInputs:
                     view[place] = random_view(image, size, rng, min_area=area, flip=flip)
         return Views(rows, pixels[0], pixels[1] if strong else None, readable)
 
-    def fixed(self, rows: np.ndarray, view: int) -> Views:
+    def fixed(self, rows: np.ndarray) -> Views:
         size, fraction = self.image_size, self.views.crop_fraction
         pixels = np.zeros((len(rows), size, size, 3), np.uint8)
         readable = np.zeros(len(rows), bool)
         for place, row in enumerate(rows.tolist()):
             if image := self._decode(row, fixed_decode_side(size, fraction)):
-                pixels[place] = fixed_view(image, self.views.shots[view], size, fraction)
+                pixels[place] = fixed_view(image, self.views.shots[0], size, fraction)
                 readable[place] = True
         return Views(rows, pixels, None, readable)
 

@@ -109,7 +109,7 @@ class _Loop:
         window: list[Metrics] = []
         with (
             deferred_stop() as request,
-            self.feed.batches(start, stop, stage.strong_view, stage.weak_view) as batches,
+            self.feed.batches(start, stop, stage.strong_view) as batches,
             progress_bar(stage.name, stage.steps, "step", stage.steps - stop + start) as bar,
         ):
             for step, batch in enumerate(batches, start + 1):

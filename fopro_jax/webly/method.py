@@ -27,12 +27,10 @@ class Survey(Protocol):
         measure: Callable[[TrainState, Batch], Any],
         state: TrainState,
         rows: np.ndarray | None = None,
-        view: int = 0,
     ) -> tuple[Any, np.ndarray]:
         """Runs `measure` over these rows of the roster, or all, without augmentation.
 
-        `measure` returns a pytree with a row per image. `view` indexes the config's
-        `views.shots`; web images have view 0 only.
+        `measure` returns a pytree with a row per image.
 
         Returns:
             That pytree in NumPy arrays with a row for each of `rows`, and which were readable.
@@ -48,7 +46,6 @@ class Stage:
         optimizer: Starts afresh, unless it is the very object that the previous stage used.
         update: The per-device step, (stage, state, batch, key) -> (state, metrics). Metrics are
             this device's shares, to be summed over devices, and include `loss`.
-        weak_view: Whether batches carry images at all.
         strong_view: Whether batches carry a second view.
         prepare: Changes the state once, before the first step.
     """
@@ -58,7 +55,6 @@ class Stage:
     trains: tuple[str, ...]
     optimizer: optax.GradientTransformation
     update: Callable[["Stage", TrainState, Batch, Array], tuple[TrainState, Metrics]]
-    weak_view: bool = True
     strong_view: bool = False
     prepare: Callable[[TrainState, Survey], TrainState] | None = None
 

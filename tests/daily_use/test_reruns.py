@@ -43,7 +43,7 @@ def test_copies_are_columns_of_their_own(run, labels):
         ("cat/1.jpg,keep", (), "names no file"),
         ("<b>x/2.jpg,", (), "gives no verdict"),
         ("<b>x/2.jpg,maybe", (), "line 2"),
-        ("<b>x/2.jpg,keep", ("--config.seed=1",), "holds a different run"),
+        ("<b>x/2.jpg,keep", ("--config.seed=1",), "different run: seed was 0, not 1. "),
         (None, (), "leave no image"),
     ],
 )

@@ -38,5 +38,5 @@ def test_a_batch_depends_on_its_step_and_seed_however_it_is_loaded(tmp_path, wor
                 np.testing.assert_array_equal(getattr(batch, name)[:size], getattr(whole, name))
             assert batch.valid.tolist() == [True] * size + [False] * (-size % jax.device_count())
     pixels, readable = feed.survey(lambda state, batch: batch.weak, None)
-    np.testing.assert_array_equal(pixels, inputs.fixed(np.arange(54), 0).weak)
+    np.testing.assert_array_equal(pixels, inputs.fixed(np.arange(54)).weak)
     assert readable.all()
