@@ -32,12 +32,12 @@ from fopro_jax.review.findings import Findings
 from fopro_jax.review.verdicts import OFF_TOPIC, Verdict, write_labels
 from fopro_jax.vectors import unit_rows
 
-_WIDTHS, _PHOTOS, _TRUSTED, _JUNK_SHARE = (768, 384), 3200, 4, 0.2
+_WIDTHS, _PHOTOS, _TRUSTED = (768, 384), 3200, 4
 _IS_DRAWN = """() => document.querySelector("#grid[aria-busy=false] li") && [...document.images]
     .every(image => image.complete || image.getBoundingClientRect().top > innerHeight)"""
 
 
-def generate_run(root: Path, count: int, names: Sequence[str]) -> Path:
+def generate_run(root: Path, count: int, names: Sequence[str], junk: float = 0.2) -> Path:
     """A run of `count` web files and a few trusted photos a class, without encoding any.
 
     Files beyond the first few thousand are hard links to those.
@@ -46,7 +46,7 @@ def generate_run(root: Path, count: int, names: Sequence[str]) -> Path:
     roles = np.repeat(np.arange(2, dtype=np.int8), [count, _TRUSTED * classes])
     labels, is_junk = (
         np.arange(len(roles)) % classes,
-        (rng.random(len(roles)) < _JUNK_SHARE) & (roles == 0),
+        (rng.random(len(roles)) < junk) & (roles == 0),
     )
     stream, blotches = io.BytesIO(), rng.integers(0, 255, (24, 32, 3), np.uint8)
     Image.fromarray(blotches).resize((640, 480)).save(stream, "JPEG", quality=50)

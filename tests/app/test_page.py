@@ -44,7 +44,7 @@ def test_choices_reach_the_export_and_the_retrained_model(task, run, serve, visi
     click(page, "Trusted photos")
     choose(page, "blue/0.jpg", "Drop")
     click(page, "Unlabelled photos")
-    choose(page, "<b>red/0.jpg", "Keep")
+    choose(page, "<b>red/0.jpg", "Confirm")
     web = {
         f"web:{task.odd_name}": ("keep", "blue"),
         "web:blue/2.jpg": ("outlier", ""),
