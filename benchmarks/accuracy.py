@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.tasks import DINOV2, SIGLIP, Task, header, row
 from fopro_jax.features.texts import describe
-from fopro_jax.recipe import bad_queries, evidence, fitting, judging, slips
+from fopro_jax.recipe import evidence, fitting, judging, neighbours, slips
 
 SHOTS = (0, 1, 4)
 
@@ -90,14 +90,14 @@ def unlabelled(tasks, draws):
 def ablation(tasks, draws):
     """Each row turns off one part. Accuracy is the mean of K=1 and 4, and F1 is at K=4."""
 
-    def as_given(rows, names, unwanted):
-        beliefs = judging.judge_files(rows, names, unwanted)
+    def as_given(*arguments):
+        beliefs = judging.judge_files(*arguments)
         return beliefs._replace(shares=0 * beliefs.shares + np.eye(1, beliefs.shares.shape[1]))
 
     def no_votes(self, choices, shares, candidates):
-        return np.zeros(candidates.shape)
+        return np.zeros(candidates.shape, np.float32)
 
-    patch, never = mock.patch.object, lambda features, *_: np.full(len(features), -np.inf)
+    patch, never = mock.patch.object, lambda _, shown, *rest: np.full(len(shown), -np.inf)
     variants = {
         "The whole recipe": {},
         "No names": lambda task: {"names": 0 * task.encoded.names},
@@ -110,7 +110,7 @@ def ablation(tasks, draws):
         "No pull to own photos": {"settings": {"shot_weight": 0.0}},
         "No centring of names": patch(fitting, "_NAME_CENTRING", 0),
         "Weights not fitted to photos": patch(fitting, "_SPREADS", np.full(2, 1e-6)),
-        "No votes of neighbours": patch(bad_queries.Neighbours, "votes", no_votes),
+        "No votes of neighbours": patch(neighbours.Neighbours, "votes", no_votes),
         "Slips to all classes alike": patch(slips, "_FILES_PER_CLASS", 1e6),
         "No test for bad queries": patch(evidence, "foreign_logits", never),
     }

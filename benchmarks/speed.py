@@ -15,12 +15,12 @@ import time
 from pathlib import Path
 
 RACES = ("step", "heads", "afr", "job", "inputs", "waiting")
-GROWTH = ("tenfold", "list", "commands")
+GROWTH = ("tenfold", "scale", "list", "commands")
 
 
 def run_row(row, args, scratch):
     # Imported here, because each contender's process imports this module too.
-    from benchmarks.timing import growth, jobs, loading, step_torch, steps
+    from benchmarks.timing import growth, jobs, loading, scale, step_torch, steps
 
     networks = ["ResNet-18 at 64 px", "ResNet-18 at 224 px"]
     if step_torch.ON_GPU:
@@ -42,6 +42,8 @@ def run_row(row, args, scratch):
             loading.waiting(scratch, networks[0])
         case "tenfold":
             growth.tenfold(scratch, args.image_sizes[0])
+        case "scale":
+            scale.measure(scratch)
         case "list":
             growth.long_list(scratch)
         case "commands":

@@ -108,7 +108,7 @@ class Task:
         present, test, extra = self.shots(shots, seed), self.test, len(pool)
         present[roster.web] = web
         encoded = encoded._replace(
-            features=np.vstack([encoded.features, test[list(pool)].astype(np.float16)]),
+            features=np.vstack([encoded.features[:], test[list(pool)].astype(np.float16)]),
             readable=np.append(encoded.readable & present, np.ones(extra, bool)),
         )
         if channels:

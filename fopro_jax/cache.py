@@ -59,4 +59,4 @@ def cache_compilations() -> None:
 
     if jax.config.values["jax_compilation_cache_dir"] is None and (root := scratch_dir()):
         jax.config.update("jax_compilation_cache_dir", str(root / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)

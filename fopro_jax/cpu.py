@@ -9,6 +9,10 @@ from typing import Any
 WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # For a program of which several copies run at once.
 ONE_CORE_PER_OPERATION: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# XLA otherwise writes out all the terms of a long sum before it adds them, 40 times slower.
+FUSED_SUMS: dict[str, Any] = {
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,dot-library-rewriter"
+}
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 

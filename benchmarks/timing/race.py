@@ -88,7 +88,7 @@ def time_command(command, environment=None):
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen(command, stdout=output, stderr=log, env=environment)
         while process.poll() is None:
-            peak = max(peak, _high_water(process.pid))
+            peak = max(peak, high_water(process.pid))
             time.sleep(0.02)
         seconds = time.perf_counter() - start
         output.seek(0)
@@ -102,7 +102,7 @@ def show(title, header, rows):
     print(f"\n{title}\n\n{markdown_table(header, *rows)}", flush=True)
 
 
-def _high_water(process="self"):
+def high_water(process="self"):
     """The most memory that a process has held. `getrusage` would count its parent's too."""
     found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
     return 1024 * int(found[1]) if found else 0
@@ -125,4 +125,4 @@ def _turn(count):
 
 
 def _peak():
-    return (_contender.device_bytes or _high_water)()
+    return (_contender.device_bytes or high_water)()

@@ -2,14 +2,13 @@
 
 import numpy as np
 
+from fopro_jax.recipe.streaming import Features, read
 from fopro_jax.vectors import unit_rows
 
 _POOL = 1000
 
 
-def worth_asking(
-    rows: np.ndarray, scores: np.ndarray, features: np.ndarray, most: int
-) -> np.ndarray:
+def worth_asking(rows: np.ndarray, scores: np.ndarray, features: Features, most: int) -> np.ndarray:
     """Up to `most` of the rows, the best first, by probabilities [N] and features [N, D].
 
     With doubts u = p (1 - p) and squared cosines K, a file is worth u_i sum_j K_ij u_j. Each
@@ -19,7 +18,7 @@ def worth_asking(
     pool = rows[np.argsort(-doubts[rows], kind="stable")[:_POOL]]
     if not len(pool):
         return pool
-    points = features[pool].astype(np.float32)
+    points = read(features, pool)
     points = unit_rows(points - points.mean(axis=0))
     likeness, doubts = np.clip(points @ points.T, 0, 1) ** 2, doubts[pool].astype(np.float32)
     taken: list[int] = []

@@ -14,6 +14,7 @@ from fopro_jax.jobs.settings import text_weights
 from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.model.classifier import Classifier, Prediction, load
 from fopro_jax.recipe.head import Head
+from fopro_jax.recipe.streaming import Features, products_with, read
 
 
 class Searcher:
@@ -21,8 +22,6 @@ class Searcher:
 
     def __init__(self, run: StoredRun) -> None:
         self._run, self._encoding = run, threading.Lock()
-        # NumPy multiplies float32 many times faster than the stored float16.
-        self._points = run.encoded.features[:].astype(np.float32) if run.encoded else None
 
     def abilities(self) -> dict[str, bool]:
         has_features = self._run.encoded is not None
@@ -34,7 +33,7 @@ class Searcher:
 
     def like(self, row: int, rows: np.ndarray, most: int) -> np.ndarray:
         """Up to `most` of the rows, from the one that is most like `row`."""
-        return self._nearest(self._features[row], rows, most)
+        return self._nearest(read(self._features, row), rows, most)
 
     def matching(self, words: str, rows: np.ndarray, most: int) -> np.ndarray:
         if not self.abilities()["words"]:
@@ -59,10 +58,10 @@ class Searcher:
         return load(self._run.folder)
 
     @property
-    def _features(self) -> np.ndarray:
-        if self._points is None:
+    def _features(self) -> Features:
+        if self._run.encoded is None:
             raise FoproError("This run stored no features. Train with the default method.")
-        return self._points
+        return self._run.encoded.features
 
     def _nearest(self, vector: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:
-        return rows[np.argsort(-(self._features @ vector)[rows], kind="stable")[:most]]
+        return rows[np.argsort(-products_with(self._features, vector)[rows], kind="stable")[:most]]

@@ -1,4 +1,4 @@
-"""Runs the default recipe on a run's features. It reads no image, and takes seconds."""
+"""Runs the default recipe on a run's features. It reads no image."""
 
 import dataclasses
 import zipfile
@@ -19,14 +19,16 @@ from fopro_jax.recipe.deciding import decide
 from fopro_jax.recipe.estimate import Estimate
 from fopro_jax.recipe.fitting import Fitted, fit_classifier
 from fopro_jax.recipe.judging import judge_files
+from fopro_jax.recipe.likeness import Space
 from fopro_jax.recipe.rows import NO_ANSWER, Rows
 from fopro_jax.recipe.self_training import worth_labelling
+from fopro_jax.recipe.streaming import Selection, by_rows, read
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.class_summaries import photo_needs
 from fopro_jax.review.layout import Layout, draw_sample
 
 FILE = "features.npz"
-_MAX_WIDTH, _MAX_CLASSES, _MAX_IMAGES = 4096, 5000, 1_000_000
+_MAX_WIDTH, _MAX_CLASSES, _MAX_IMAGES = 4096, 5000, 5_000_000
 _WEAKEST = 5
 
 
@@ -86,14 +88,15 @@ def conclude(
     """
     rows, place = _distinct_rows(encoded, catalogue, roster, answers, groups)
     names, fitted, trusted = catalogue.class_names, None, np.flatnonzero(rows.roles == Role.TRUSTED)
-    beliefs = judge_files(rows, encoded.names, encoded.unwanted)
+    space = Space.of(rows.of(Role.WEB))
+    beliefs = judge_files(rows, encoded.names, encoded.unwanted, space)
     if len(names) > 1 and (classifies or len(trusted)):
         fitted = fit_classifier(rows, beliefs, settings, encoded.names, roster.class_weights)
         _check_photos_match(fitted, names)
         if fitted.doubted.any():  # A wrong photo must not go on judging its folder.
             believed = rows.counts & ~np.isin(np.arange(len(rows)), trusted[fitted.doubted])
             beliefs = judge_files(
-                dataclasses.replace(rows, counts=believed), encoded.names, encoded.unwanted
+                dataclasses.replace(rows, counts=believed), encoded.names, encoded.unwanted, space
             )
             fitted = fit_classifier(rows, beliefs, settings, encoded.names, roster.class_weights)
 
@@ -131,7 +134,7 @@ def conclude(
     conclusion = Conclusion(
         judgement=judgement,
         layout=Layout.around_means(
-            sample, labels[sample], rows.features[place[sample]], len(names)
+            sample, labels[sample], read(rows.features, place[sample]), len(names)
         ),
         needs=needs,
         to_label=pool[np.argsort(order[place[pool]], kind="stable")].tolist(),
@@ -154,15 +157,15 @@ def _distinct_rows(
     said = np.full(len(roster), NO_ANSWER)
     said[list(answers)] = list(answers.values())
     given = np.where(catalogue.labels == OUTLIER, roster.labels, catalogue.labels)
-    pictures = np.unique(catalogue.contents, return_inverse=True)[1]
+    firsts: dict[str, int] = {}
+    pictures = np.array([firsts.setdefault(x, row) for row, x in enumerate(catalogue.contents)])
     pictures[list(groups)] = len(roster) + np.array(list(groups.values()), int)
 
     readable = np.flatnonzero(encoded.readable)
     ranks = (said == NO_ANSWER, ~roster.trusted, ~roster.included)
     readable = readable[np.lexsort([rank[readable] for rank in ranks])]
-    _, keys = np.unique(
-        np.stack([pictures, roster.roles, given], axis=1)[readable], axis=0, return_inverse=True
-    )
+    kinds = (pictures * len(Role) + roster.roles) * roster.classes + given
+    keys = np.unique(kinds[readable], return_inverse=True)[1]
     by_answer = np.argsort(said[readable] == NO_ANSWER, kind="stable")
     speakers = readable[by_answer[np.unique(keys[by_answer], return_index=True)[1]]]
     chosen, place = np.sort(speakers), np.zeros(len(roster), int)
@@ -174,7 +177,7 @@ def _distinct_rows(
     if not (counts & roster.web[chosen]).any():  # Every web file copies a trusted photo.
         counts |= (roster.web & roster.included)[chosen]
     rows = Rows(
-        features=encoded.features[chosen].astype(np.float32),
+        features=Selection(encoded.features, chosen),
         widths=tuple(encoded.widths.tolist()),
         acuity=tuple(encoded.acuity.tolist()),
         roles=roster.roles[chosen],
@@ -206,11 +209,16 @@ def _judge_photos(found: Judgement, fitted: Fitted, trusted: np.ndarray) -> None
 def _judge_unlabelled(found: Judgement, fitted: Fitted, rows: Rows) -> np.ndarray:
     """Gives each its likeliest class and that class's probability. Returns their turns, [N]."""
     pool, turns = np.flatnonzero(rows.roles == Role.UNLABELLED), np.zeros(len(rows))
-    if len(pool):
-        logits, strangeness = fitted.head.answer(rows.features[pool])
+
+    def answer(features: np.ndarray) -> tuple[np.ndarray, ...]:
+        logits, strangeness = fitted.head.answer(features.astype(np.float32))
         chances = softmax(logits, axis=1)
-        found.likeliest[pool], found.scores[pool] = chances.argmax(axis=1), chances.max(axis=1)
-        turns[pool[worth_labelling(chances, strangeness <= 0)]] = np.arange(len(pool))
+        return chances.argmax(axis=1), np.sort(chances, axis=1)[:, -2:].copy(), strangeness <= 0
+
+    if len(pool):
+        likeliest, chances, is_known = by_rows(answer, Selection(rows.features, pool), size=2048)
+        found.likeliest[pool], found.scores[pool] = likeliest, chances[:, -1]
+        turns[pool[worth_labelling(likeliest, chances, is_known)]] = np.arange(len(pool))
     return turns
 
 

@@ -8,9 +8,9 @@ other folders too, and nothing like a rodent does. Shapes are as in `likeness`.
 import numpy as np
 
 from fopro_jax.recipe.by_class import ranks_in_class
-from fopro_jax.recipe.likeness import Neighbours, in_chunks
+from fopro_jax.recipe.likeness import Space
 
-_BEST_SHARE, _KIN, _KIN_SAMPLE = 0.3, 20, 4096
+_BEST_SHARE = 0.3
 # How far a bad query falls short in likeness to the photos, and in kinship: each as a share of what
 # sets a class's best files apart from all others.
 _UNLIKE, _FOREIGN = 0.6, 0.65
@@ -18,31 +18,27 @@ _FEWEST, _HOPS, _CLEAR = 8, 10, 3.5
 
 
 def foreign_logits(
-    features: np.ndarray,
+    space: Space,
     shown: np.ndarray,
     likeness: np.ndarray,
     unrelated: float,
-    counts: np.ndarray,
     is_junk: np.ndarray,
-    neighbours: Neighbours,
 ) -> np.ndarray:
     """[N]: the log odds that each file is part of a bad query.
 
     Args:
-        features: [N, D], of unit length.
         shown: int[N], each file's likeliest class.
         likeness: [N], its cosine with that class's trusted photos, or NaN.
         unrelated: That cosine for any file and any class, on average.
-        counts: bool[N], the files to go by.
         is_junk: bool[N], as far as is known. Junk is nobody's kin.
     """
-    weights = neighbours.among(shown).weights
+    counts, alike = space.web.counts, space.neighbours.among(shown)
+    weights, totals = alike.matrix(), 0.1 + alike.weights.sum(axis=1)
 
     def smoothed(values: np.ndarray) -> np.ndarray:
         """A look is judged as a whole, and a file with no look of its own alone."""
-        totals = 0.1 + weights.sum(axis=1)
         for _ in range(_HOPS):
-            values = (0.1 * values + np.sum(weights * values[neighbours.rows], axis=1)) / totals
+            values = (0.1 * values + weights @ values) / totals
         return values
 
     has_photos, alone = ~np.isnan(likeness), np.nan_to_num(likeness)
@@ -53,29 +49,17 @@ def foreign_logits(
     if not is_judged.any() or len(np.unique(shown[counts & ~is_junk])) < 2:
         return np.full(len(shown), -np.inf)
 
-    def level(values: np.ndarray) -> np.ndarray:
-        return (np.bincount(shown, values * is_best) / np.maximum(np.bincount(shown, is_best), 1))[
-            shown
-        ]
+    def level(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        means = np.bincount(shown, values * chosen) / np.maximum(np.bincount(shown, chosen), 1)
+        return means[shown]
 
     # Photos that set little apart, as a single one often does, would make every gap look wide.
     noise = np.std((alone - likeness)[is_judged]) + 1e-3
-    signal = max(np.median(level(likeness)[is_judged]) - unrelated, _CLEAR * noise)
-    unlike = (level(likeness) - likeness) / signal
-    kin = smoothed(kinship(features, shown, counts & ~is_junk))
-    foreign = (level(kin) - kin) / signal
+    signal = max(np.median(level(likeness, is_best)[is_judged]) - unrelated, _CLEAR * noise)
+    unlike = (level(likeness, is_best) - likeness) / signal
+    kin, is_asked = np.zeros((2, len(shown)), np.float32)
+    kin[space.kin.asked], is_asked[space.kin.asked] = space.kin.nearness(shown, is_junk), 1
+    heard = smoothed(is_asked)
+    kin, is_heard = smoothed(kin) / np.maximum(heard, 1e-6), heard > 1e-6
+    foreign = is_heard * (level(kin, is_best & is_heard) - kin) / signal
     return np.where(is_judged, 8 * (np.minimum(unlike / _UNLIKE, foreign / _FOREIGN) - 1), -np.inf)
-
-
-def kinship(features: np.ndarray, shown: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """[N]: each file's mean cosine with the nearest files of other classes."""
-    others = np.flatnonzero(counts)
-    others = others[:: 1 + len(others) // _KIN_SAMPLE]
-    count = np.clip(len(others) - np.bincount(shown[others]).max(), 1, _KIN)
-
-    def nearest(rows: slice) -> np.ndarray:
-        cosines = features[rows] @ features[others].T
-        cosines[shown[rows, None] == shown[others]] = -1
-        return np.partition(cosines, -count, axis=1)[:, -count:].mean(axis=1)
-
-    return in_chunks(nearest, len(features))

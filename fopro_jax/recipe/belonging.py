@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import log_ndtr, logsumexp
 
 from fopro_jax.recipe.by_class import class_sums, ranks_in_class
+from fopro_jax.recipe.streaming import by_rows
 
 # In deviations: how far short a file of no class falls, and how low a whole class may lie.
 _NEAREST, _FARTHEST, _LOWEST_CLASS = 2.0, 10.0, 2.5
@@ -82,9 +83,10 @@ def standing(measures: Measures, classes: np.ndarray, core: np.ndarray) -> np.nd
     scaled = gaps / found * np.sqrt(core)[:, None]
     products = scaled.T @ scaled + 2 * np.eye(len(found))
     correlation = products / np.sqrt(np.outer(np.diag(products), np.diag(products)))
-    sums = has[:, None] * measures.sums
-    deviations = np.sqrt(np.sum(sums @ correlation * sums, axis=2))
-    scores = np.einsum("nvm,nm->nv", sums, gaps / spreads) / (deviations + 1e-9)
+    # Each sum is of the measures that a file has.
+    tables = measures.sums[:, :, None] * correlation * measures.sums[:, None]
+    deviations = np.sqrt(by_rows(lambda own: np.einsum("vnm,nm->nv", own @ tables, own), has))
+    scores = gaps @ (measures.sums / spreads).T / (deviations + 1e-9)
     scores = np.maximum(scores * spread + mean + measures.slack, measures.floors[:, None])
     return np.where(deviations > 0, scores, np.nan)
 

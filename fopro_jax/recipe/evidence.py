@@ -4,18 +4,23 @@ Shapes are as in `likeness`, with S sources of evidence.
 """
 
 import dataclasses
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from fopro_jax.recipe import likeness
 from fopro_jax.recipe.bad_queries import foreign_logits
 from fopro_jax.recipe.belonging import Measures
-from fopro_jax.recipe.by_class import class_sums, ranks_in_class
+from fopro_jax.recipe.by_class import ranks_in_class, streamed_sums
+from fopro_jax.recipe.likeness import Space, at_candidates
+from fopro_jax.recipe.names import trimmed
+from fopro_jax.recipe.neighbours import Neighbours
 from fopro_jax.recipe.rows import Rows
-from fopro_jax.recipe.whitening import encoder_scales, mean_variance, whitening_matrix
+from fopro_jax.recipe.streaming import by_rows, kernel, on_device, read, sample
 from fopro_jax.vectors import unit_rows
 
-_CANDIDATES, _NEIGHBOURS, _RIDGE = 16, 15, 2.0
+_CANDIDATES, _SPREAD_SAMPLE = 16, 4096
 # SigLIP 2's cosines between a text and its pictures deviate by this, or up to so many times it.
 _TEXT_SPREAD, _WIDEST = 0.013, 1.5
 _SLACK = 0.4  # In deviations. Right files fit a description of wrong ones a little, too.
@@ -29,9 +34,6 @@ class Evidence:
 
     Attributes:
         candidates: int[N, k], each file's given label and then its likeliest other classes.
-        directions: [N, D], unit vectors from the centre of all files.
-        points: [N, D], the same after a whitening that has seen no label.
-        centrality: [N], minus the log of the whitened distance from the centre.
         anchor_scores: [N, k] each, standardised: from the names, and from the trusted photos.
         name_cosines: [N, k].
         photo_cosines: [N, k] for each encoder, with the mean of a class's trusted photos.
@@ -41,10 +43,7 @@ class Evidence:
     """
 
     candidates: np.ndarray
-    directions: np.ndarray
-    points: np.ndarray
-    centrality: np.ndarray
-    neighbours: likeness.Neighbours
+    space: Space
     anchor_scores: list[np.ndarray]
     name_cosines: np.ndarray
     photo_cosines: list[np.ndarray]
@@ -53,6 +52,10 @@ class Evidence:
     text_acuity: float
     is_anchored: np.ndarray
 
+    @property
+    def neighbours(self) -> Neighbours:
+        return self.space.neighbours
+
     def class_scores(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[N, k, S] for which class a file shows, and its cosines [N, k] with the prototypes.
 
@@ -60,32 +63,27 @@ class Evidence:
         """
         candidates, classes = self.candidates, len(self.is_anchored)
         sizes = np.bincount(candidates.ravel(), shares.ravel(), classes)
-        has_others, best = sizes[candidates] - shares > 0.5, shares.argmax(axis=1)
-        cosines = likeness.held_out_cosines(self.points, candidates, shares, classes)
+        has_others = by_rows(lambda own, share: sizes[own] - share > 0.5, candidates, shares)
+        best, cosines = (
+            shares.argmax(axis=1),
+            self.space.held_out_cosines(candidates, shares, classes),
+        )
         votes = self.neighbours.votes(pick(candidates, best), pick(shares, best), candidates)
         from_web = [_standardise(scores, has_others) for scores in (cosines, votes)]
-        scores = np.stack(self.anchor_scores + from_web, axis=2)
-        # A source that a class lacks says what its others say.
-        is_known = ~np.isnan(scores)
-        average = np.nansum(scores, axis=2) / np.maximum(is_known.sum(axis=2), 1)
-        return np.where(is_known, scores, average[..., None]), np.where(has_others, cosines, np.nan)
-
-    def bad_query_logits(self, best: np.ndarray, web: Rows, is_junk: np.ndarray) -> np.ndarray:
-        """[N], if each file shows its candidate `best`. The last encoder alone has a say.
-
-        One that reads names sees a rodent and a computer mouse as akin.
-        """
-        features, with_photos = web.features[:, -web.widths[-1] :], self.photo_cosines[-1]
-        shown, own = pick(self.candidates, best), pick(with_photos, best)
-        return foreign_logits(
-            features, shown, own, self.unrelated, web.counts, is_junk, self.neighbours
+        return by_rows(_filled, *self.anchor_scores, *from_web), np.where(
+            has_others, cosines, np.nan
         )
+
+    def bad_query_logits(self, best: np.ndarray, is_junk: np.ndarray) -> np.ndarray:
+        """[N], if each file shows its candidate `best`, by the last encoder as in `kinship`."""
+        shown, own = pick(self.candidates, best), pick(self.photo_cosines[-1], best)
+        return foreign_logits(self.space, shown, own, self.unrelated, is_junk)
 
     def measures(self, best: np.ndarray, prototype_cosines: np.ndarray) -> Measures:
         """For whether a file shows its candidate `best` int[N] at all."""
         encoders, texts = len(self.photo_cosines), self.unwanted_cosines.shape[1]
         by_class = (self.name_cosines, *self.photo_cosines, prototype_cosines)
-        columns = [*(pick(table, best) for table in by_class), self.centrality]
+        columns = [*(pick(table, best) for table in by_class), -np.log(self.space.lengths + 1e-6)]
         values = np.column_stack([*columns, -self.unwanted_cosines])
         # Being wrong goes with a look, and one picture's measures are noisy.
         shown = pick(self.candidates, best)
@@ -121,66 +119,93 @@ class Evidence:
         )
 
 
-def gather_evidence(web: Rows, photos: Rows, names: np.ndarray, unwanted: np.ndarray) -> Evidence:
-    """`names` [C, D] are zero where unusable. `photos` are the trusted ones to go by."""
-    classes, counted = web.classes, web.features[web.counts]
-    scales, centre = encoder_scales(counted, web.widths, web.acuity), counted.mean(axis=0)
-    centred = (web.features - centre) * scales
-    counted = centred[web.counts]
-    covariance = counted.T @ counted / len(counted)
-    matrix = whitening_matrix(covariance, _RIDGE * mean_variance(covariance))
-    whitened = centred @ matrix
-    points = unit_rows(whitened)
+class _Sources(NamedTuple):
+    """Vectors among the features. Those of names and photos leave out the other channels."""
 
-    sizes = np.bincount(photos.stated_labels, minlength=classes)
+    centre: np.ndarray  # [D]
+    names: np.ndarray  # [C, up to D]
+    anchors: np.ndarray  # [C, D], the trusted photos as `Space` sees them.
+    blend: np.ndarray  # [C, D], those and the folders, each over the spread of its cosines.
+    name_spread: np.ndarray  # []
+    photos: list[np.ndarray]  # [C, its width] for each encoder.
+    unwanted: np.ndarray  # [U, D]
+
+
+def gather_evidence(
+    space: Space, photos: Rows, names: np.ndarray, unwanted: np.ndarray
+) -> Evidence:
+    """`names` [C, D] are zero where unusable. `photos` are the trusted ones to go by."""
+    web, classes, labels = space.web, photos.classes, photos.stated_labels
+    sizes = np.bincount(labels, minlength=classes)
     is_named, has_photos = np.asarray(names.any(axis=1)), sizes > 0
-    shares = 1 / sizes[photos.stated_labels]
-    means = class_sums(photos.features, photos.stated_labels, shares, classes)
+    means = streamed_sums(photos.features, labels, 1 / sizes[labels], classes)
     # Centring the photos on their own mean takes out what all real photos have in common.
     offsets = has_photos[:, None] * (means - means.sum(axis=0) / max(has_photos.sum(), 1))
-    anchors = unit_rows((offsets * scales).astype(np.float32) @ matrix)
-    folders = unit_rows(class_sums(points, web.labels, web.counts, classes))
-
-    def shortlist(part: slice) -> np.ndarray:
-        sources = (
-            (web.features[part] - centre) @ names.T,
-            points[part] @ anchors.T,
-            points[part] @ folders.T,
+    anchors, folders = (
+        unit_rows(points) @ space.projection.T
+        for points in (
+            offsets.astype(np.float32) @ space.projection,
+            space.class_sums(web.labels, web.counts, classes),
         )
-        total = np.sum([scores / (scores.std() + 1e-6) for scores in sources], axis=0)
-        places, is_moved = np.arange(len(total)), web.answers[part] >= 0
-        total[places[is_moved], web.answers[part][is_moved]] = 1e9
-        total[places, web.labels[part]] = np.inf
-        return np.argsort(-total, axis=1, kind="stable")[:, :_CANDIDATES]
-
-    candidates = likeness.in_chunks(shortlist, len(web))
-    with_names = likeness.at_candidates(web.features, names, candidates)
-    with_anchors = likeness.at_candidates(points, anchors, candidates)
+    )
+    rows = sample(np.arange(len(web)), _SPREAD_SAMPLE)
+    some = read(web.features, rows)
+    some -= space.centre
+    blend = [
+        x / (np.std(some @ x.T / space.lengths[rows, None]) + 1e-6) for x in (anchors, folders)
+    ]
+    blocks = np.split(means, np.cumsum(web.widths)[:-1], axis=1)
+    sources = _Sources(
+        centre=space.centre,
+        names=trimmed(names),
+        anchors=anchors,
+        blend=np.add(*blend),
+        name_spread=np.std(some @ names.T) + np.float32(1e-6),
+        photos=list(map(unit_rows, blocks)),
+        unwanted=unwanted,
+    )
+    candidates, with_names, with_anchors, photo_cosines, unwanted_cosines = on_device(
+        _shortlist, sources, web.features, space.lengths, web.labels, web.answers
+    )
     anchor_scores = [
-        _standardise(with_names - (names @ centre)[candidates], is_named[candidates]),
+        _standardise(with_names - (names @ space.centre)[candidates], is_named[candidates]),
         _standardise(with_anchors, has_photos[candidates] & (has_photos.sum() > 1)),
     ]
-    blocks = (np.split(rows, np.cumsum(web.widths)[:-1], axis=1) for rows in (web.features, means))
-    photo_cosines = [
-        likeness.at_candidates(own, unit_rows(mean), candidates)
-        for own, mean in zip(*blocks, strict=True)
-    ]
-    last = slice(-web.widths[-1], None)
+    all_photos = sources.photos[-1].sum(axis=0) / max(has_photos.sum(), 1)
     return Evidence(
         candidates=candidates,
-        directions=unit_rows(centred),
-        points=points,
-        centrality=-np.log(np.linalg.norm(whitened, axis=1) + 1e-6),
-        neighbours=likeness.find_neighbours(points, web.counts, _NEIGHBOURS),
+        space=space,
         anchor_scores=[scores for scores in anchor_scores if not np.isnan(scores).all()],
         name_cosines=np.where(is_named[candidates], with_names, np.nan),
         photo_cosines=[np.where(has_photos[candidates], table, np.nan) for table in photo_cosines],
-        unrelated=float(
-            centre[last] @ unit_rows(means[:, last]).sum(axis=0) / max(has_photos.sum(), 1)
-        ),
-        unwanted_cosines=web.features @ unwanted.T,
+        unrelated=float(space.centre[-web.widths[-1] :] @ all_photos),
+        unwanted_cosines=unwanted_cosines,
         text_acuity=web.acuity[0],
         is_anchored=is_named | has_photos,
+    )
+
+
+@kernel
+def _shortlist(
+    sources: Any, chunk: jax.Array, lengths: jax.Array, labels: jax.Array, answers: jax.Array
+) -> Any:
+    """Candidates, their cosines with names, anchors and photos, and those with unwanted things."""
+    features = chunk.astype(jnp.float32)
+    features, centred = jax.lax.optimization_barrier((features, features - sources.centre))
+    classes, named = sources.names.shape
+    by_name = centred[:, :named] @ sources.names.T
+    total = by_name / sources.name_spread + centred @ sources.blend.T / lengths[:, None]
+    total = jnp.where(jnp.arange(classes) == answers[:, None], 1e9, total)
+    total = jnp.where(jnp.arange(classes) == labels[:, None], jnp.inf, total)
+    candidates = jax.lax.top_k(total, min(classes, _CANDIDATES))[1]
+    with_names = by_name + sources.names @ sources.centre[:named]
+    blocks = jnp.split(features, np.cumsum([one.shape[1] for one in sources.photos])[:-1], axis=1)
+    return (
+        candidates,
+        jnp.take_along_axis(with_names, candidates, axis=1),
+        at_candidates(centred, sources.anchors, candidates) / lengths[:, None],
+        [at_candidates(*pair, candidates) for pair in zip(blocks, sources.photos, strict=True)],
+        features @ sources.unwanted.T,
     )
 
 
@@ -190,7 +215,14 @@ def pick(table: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def _standardise(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    if not is_known.any():
-        return np.full(scores.shape, np.nan)
-    known = scores[is_known]
+    known = scores[is_known] if is_known.any() else np.zeros(1, scores.dtype)
     return np.where(is_known, (scores - known.mean()) / (known.std() + 1e-6), np.nan)
+
+
+def _filled(*sources: np.ndarray) -> np.ndarray:
+    """S of [N, k] -> [N, k, S]. A source that a class lacks says what its others say."""
+    scores = np.stack(sources)
+    if (is_missing := np.isnan(scores)).any():
+        average = np.nansum(scores, axis=0) / np.maximum(np.sum(~is_missing, axis=0), 1)
+        np.copyto(scores, average, where=is_missing)
+    return np.stack(list(scores), axis=2)

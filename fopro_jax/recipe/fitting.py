@@ -10,21 +10,29 @@ import numpy as np
 from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
 from fopro_jax.recipe import held_out, slips
 from fopro_jax.recipe.anchoring import Photos, Settings, Web, anchor
-from fopro_jax.recipe.by_class import class_sums
+from fopro_jax.recipe.by_class import class_sums, streamed_sums
 from fopro_jax.recipe.estimate import Estimate, estimate_accuracy
 from fopro_jax.recipe.head import STRICTNESS, Head, Trust
 from fopro_jax.recipe.judging import Beliefs
 from fopro_jax.recipe.names import usable_names
 from fopro_jax.recipe.rows import Rows
 from fopro_jax.recipe.self_training import guess_photos
+from fopro_jax.recipe.streaming import read, sample
 from fopro_jax.recipe.weighing import fit_weights
-from fopro_jax.recipe.whitening import encoder_scales, mean_variance, whitening_matrix
+from fopro_jax.recipe.whitening import (
+    SAMPLE,
+    encoder_scales,
+    mean_variance,
+    project,
+    strips,
+    whitening_matrix,
+)
 
 _NAME_CENTRING = 0.7
 # Before any photo is held out: the weight of the prototypes, and the share of the weight that
 # names would get alone. Then how far, in logs, the photos may move each.
 _IMAGE_WEIGHT, _NAME_SHARE, _SPREADS = 23.0, 0.3, np.array([0.3, 1.0])
-_MOST_PHOTOS, _PROBES, _FEW = 8192, 2048, 8
+_MOST_PHOTOS, _MOST_UNLABELLED, _PROBES, _FEW = 8192, 16_384, 2048, 8
 _DOUBT = 0.2  # A trusted photo that is less likely than this to be right is left out.
 
 
@@ -56,8 +64,8 @@ def fit_classifier(
     class_weights: np.ndarray | None = None,
 ) -> Fitted:
     """`beliefs` are `judge_files`'s, and `names` as there. `class_weights` [C] act as priors."""
-    trusted, unlabelled = rows.of(Role.TRUSTED), rows.of(Role.UNLABELLED)
-    unlabelled = unlabelled.features[unlabelled.counts]
+    trusted, pool = rows.of(Role.TRUSTED), rows.of(Role.UNLABELLED)
+    unlabelled = read(pool.features, sample(np.flatnonzero(pool.counts), _MOST_UNLABELLED))
     unaided, probes = _from_the_web(rows, beliefs, usable_names(rows, names), settings)
     if class_weights is not None:
         relative = np.maximum(class_weights / max(class_weights.mean(), 1e-30), 1e-30)
@@ -66,7 +74,7 @@ def fit_classifier(
     labels = trusted.stated_labels
     usable = np.flatnonzero(trusted.counts & (labels != OUTLIER))
     used = usable[np.sort(draw_per_class(labels[usable], max(_MOST_PHOTOS // rows.classes, 4), 0))]
-    features, truth = trusted.features[used], labels[used]
+    features, truth = read(trusted.features, used), labels[used]
     photos = Photos(features @ unaided.projection, truth, np.ones(len(used), np.float32))
 
     head, cosines = _with_photos(unaided, photos, features, unlabelled[:0])
@@ -103,16 +111,19 @@ def _from_the_web(
     """The head before any photo, and a sample of right web files: points, and name cosines."""
     web, classes = rows.of(Role.WEB), rows.classes
     shares = beliefs.shares * web.counts[:, None]
-    scales = encoder_scales(web.features, web.widths, web.acuity)
+    drawn = sample(np.arange(len(web)), SAMPLE)
+    some = read(web.features, drawn)
+    scales = encoder_scales(some, web.widths, web.acuity)
     counts = np.bincount(beliefs.candidates.ravel(), shares.ravel(), classes).astype(np.float32)
-    sums = class_sums(web.features, beliefs.candidates, shares, classes)
+    sums = streamed_sums(web.features, beliefs.candidates, shares, classes)
     # Scraps of belief in files of other classes make no folder.
     is_chosen = np.bincount(beliefs.candidates[shares > 0.5], minlength=classes) > 0
     means = sums / np.maximum(counts, 1e-6)[:, None]
-    centre = (means[is_chosen] if is_chosen.any() else web.features).mean(axis=0)
-    weighted = (web.features - centre) * scales * np.sqrt(shares.sum(axis=1, keepdims=True))
-    between = (means - centre) * scales * np.sqrt(counts)[:, None]
-    covariance = (weighted.T @ weighted - between.T @ between) / max(counts.sum(), 1)
+    centre = (means[is_chosen] if is_chosen.any() else some).mean(axis=0)
+    some -= centre
+    covariance = scatter_within(some, beliefs.candidates[drawn], shares[drawn], means - centre)
+    covariance *= np.outer(scales, scales)
+    del some
     # The floor is for a set so small that its classes have no scatter to speak of.
     ridge = max(settings.ridge * max(mean_variance(covariance), 0.05 / len(scales)), 1e-6)
     matrix = whitening_matrix(covariance, ridge)
@@ -139,16 +150,30 @@ def _from_the_web(
     )
     right = np.flatnonzero(shares.sum(axis=1) > 0.5)
     probes = web.take(right[:: 1 + len(right) // _PROBES] if len(right) else np.zeros(1, int))
-    points, with_names = probes.features @ projection, head.name_cosines(probes.features)
+    features = read(probes.features)
+    points, with_names = project(features, strips(projection)), head.name_cosines(features)
     likelihoods = slips.even_slips(slips.FIRST_RATE, classes)[probes.labels]
     (alone,) = fit_weights(with_names[..., None], likelihoods, np.array([120.0]), 0.7)
     weights = np.array([_IMAGE_WEIGHT, _NAME_SHARE * alone], np.float32)
-    slope, sample = (
+    slope, found = (
         _name_per_image(head, head.anchors.cosines(points), with_names),
         (points, with_names),
     )
     head = head._replace(trust=Trust(weights, slope))
-    return head._replace(familiarity=_familiarity(head, *sample, np.zeros(0))), sample
+    return head._replace(familiarity=_familiarity(head, *found, np.zeros(0))), found
+
+
+def scatter_within(
+    features: np.ndarray, candidates: np.ndarray, shares: np.ndarray, means: np.ndarray
+) -> np.ndarray:
+    """[D, D]: the mean of (x_i - m_c)(x_i - m_c)^T under the shares. [n, D], [n, k] twice, [C, D].
+
+    The means need not be those of these rows, which may be a sample.
+    """
+    counts = np.bincount(candidates.ravel(), shares.ravel(), len(means)).astype(np.float32)
+    halves = class_sums(features, candidates, shares, len(means)) - counts[:, None] * means / 2
+    weighted, cross = features * np.sqrt(shares.sum(axis=1, keepdims=True)), halves.T @ means
+    return (weighted.T @ weighted - cross - cross.T) / max(counts.sum(), 1)
 
 
 def _with_photos(

@@ -3,85 +3,150 @@
 Shapes: N files, D channels, C classes, k candidate classes for each file, m neighbours.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from fopro_jax.recipe.by_class import class_sums
+from fopro_jax.recipe import neighbours
+from fopro_jax.recipe.by_class import streamed_sums
+from fopro_jax.recipe.kinship import Kin
+from fopro_jax.recipe.rows import Rows
+from fopro_jax.recipe.streaming import (
+    kernel,
+    on_device,
+    padded,
+    read,
+    sample,
+    slices,
+)
+from fopro_jax.recipe.whitening import (
+    SAMPLE,
+    encoder_scales,
+    mean_variance,
+    project,
+    strips,
+    whitening_matrix,
+)
+from fopro_jax.vectors import unit_rows
 
-_CHUNK, _LEAF = 4096, 8192
+_NEIGHBOURS, _RIDGE = 15, 2.0
+_FEW_CLASSES = 64  # Up to here, a product with all is quicker than picking some out.
 
 
-def at_candidates(features: np.ndarray, vectors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """x_i . v_c for each file's candidates. [N, D], [C, D], int[N, k] -> [N, k]."""
-    return in_chunks(
-        lambda rows: np.take_along_axis(features[rows] @ vectors.T, candidates[rows], axis=1),
-        len(features),
-    )
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Space:
+    """The web files after a whitening that has seen no label, no name and no photo.
 
+    File i is the unit point z_i = (x_i - centre) projection / length_i. The points are never held:
+    a sum of them, or a product with one, is taken among the features and projected once.
 
-def in_chunks(compute: Callable[[slice], np.ndarray], count: int) -> np.ndarray:
-    starts = range(0, max(count, 1), _CHUNK)
-    return np.concatenate([compute(slice(start, start + _CHUNK)) for start in starts])
-
-
-def held_out_cosines(
-    points: np.ndarray, candidates: np.ndarray, shares: np.ndarray, classes: int
-) -> np.ndarray:
-    """cos(z_i, sum_{j != i} share_jc z_j). Unit points [N, D], int[N, k], [N, k] -> [N, k].
-
-    Every file is left out exactly, so there are no folds, and no seed changes the result.
+    Attributes:
+        scales: [D], which weigh the encoders. They are part of `projection` [D, D].
+        lengths: [N].
     """
-    sums = class_sums(points, candidates, shares, classes)
-    products, squares = at_candidates(points, sums, candidates), np.sum(sums**2, axis=1)
-    lengths = squares[candidates] - 2 * shares * products + shares**2
-    return (products - shares) / np.sqrt(np.maximum(lengths, 1e-3))
 
+    web: Rows
+    centre: np.ndarray
+    scales: np.ndarray
+    projection: np.ndarray
+    lengths: np.ndarray
+    neighbours: neighbours.Neighbours
 
-class Neighbours(NamedTuple):
-    rows: np.ndarray  # int[N, m]
-    weights: np.ndarray  # [N, m], which sum to at most 1
+    @classmethod
+    def of(cls, web: Rows) -> "Space":
+        some = read(web.features, sample(np.flatnonzero(web.counts), SAMPLE))
+        scales, centre = encoder_scales(some, web.widths, web.acuity), some.mean(axis=0)
+        some -= centre
+        some *= scales
+        covariance = some.T @ some / len(some)
+        del some
+        matrix = whitening_matrix(covariance, _RIDGE * mean_variance(covariance))
+        projection = scales[:, None] * matrix
 
-    def among(self, groups: np.ndarray) -> "Neighbours":
-        """Only those in the same group count. int[N]."""
-        return self._replace(weights=self.weights * (groups[self.rows] == groups[:, None]))
+        order, lengths = _search_order(web, centre, projection), np.zeros(len(web), np.float32)
+        size = neighbours.tile_size(len(web))
+        constants = jax.device_put((centre, strips(projection)))
 
-    def average(self, values: np.ndarray, default: np.ndarray) -> np.ndarray:
-        """[N, ...] -> [N, ...]. `default` stands in for the weight that is missing."""
-        return default + np.einsum(
-            "nm,nm...->n...", self.weights, values[self.rows] - default[:, None]
+        def tiles() -> Iterator[jax.Array]:
+            for rows in (order[part] for part in slices(len(web), size)):
+                points, found = _whiten(constants, padded(web.features[rows], size))
+                lengths[rows] = np.asarray(found)[: len(rows)]
+                yield points
+
+        reach = neighbours.reach(len(web))
+        return cls(
+            web=web,
+            centre=centre,
+            scales=scales,
+            projection=projection,
+            neighbours=neighbours.search_band(tiles(), order, web.counts, _NEIGHBOURS, reach),
+            lengths=lengths,
         )
 
-    def votes(self, choices: np.ndarray, shares: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """[N, k]: the weight of the neighbours that choose each candidate. int[N], [N]."""
-        is_chosen = choices[self.rows][:, None] == candidates[:, :, None]
-        return np.einsum("nkm,nm->nk", is_chosen, self.weights * shares[self.rows])
+    @functools.cached_property
+    def kin(self) -> Kin:
+        return Kin(self.web)
+
+    def class_sums(self, labels: np.ndarray, shares: np.ndarray, classes: int) -> np.ndarray:
+        """[C, D]: sum_i share_ic z_i. labels and shares are [N, k]."""
+        sums = streamed_sums(self.web.features, labels, shares, classes, self.centre, self.lengths)
+        return sums @ self.projection
+
+    def held_out_cosines(
+        self, candidates: np.ndarray, shares: np.ndarray, classes: int
+    ) -> np.ndarray:
+        """cos(z_i, sum_{j != i} share_jc z_j). int[N, k], [N, k] -> [N, k].
+
+        Every file is left out exactly, so there are no folds, and no seed changes the result.
+        """
+        sums = self.class_sums(candidates, shares, classes)
+        constants = self.centre, sums @ self.projection.T, np.sum(sums**2, axis=1)
+        return on_device(_held_out, constants, self.web.features, self.lengths, candidates, shares)
 
 
-def find_neighbours(points: np.ndarray, counts: np.ndarray, most: int) -> Neighbours:
-    """Each point's nearest others that count, weighted by squared cosine. [N, D], bool[N].
+def at_candidates(rows: jax.Array, vectors: jax.Array, candidates: jax.Array) -> jax.Array:
+    """x_i . v_c for each file's candidates. [B, D], [C, D], int[B, k] -> [B, k]."""
+    if len(vectors) <= _FEW_CLASSES:
+        return jnp.take_along_axis(rows @ vectors.T, candidates, axis=1)
+    return jnp.sum(rows[:, None] * vectors[candidates], axis=2)
 
-    A large set is halved along its widest direction until the parts are small, so that the cost
-    grows as N log N.
-    """
-    rows = np.zeros((len(points), most), int)
-    cosines, parts = np.zeros(rows.shape, np.float32), [np.arange(len(points))]
-    while parts:
-        part = parts.pop()
-        if len(part) > _LEAF:
-            sample = points[part[:: len(part) // 1024]]
-            sample, direction = sample - sample.mean(axis=0), sample[0]
-            for _ in range(4):
-                direction = sample.T @ (sample @ direction) / len(sample)
-                direction /= np.linalg.norm(direction) + 1e-12
-            parts += np.array_split(part[np.argsort(points[part] @ direction, kind="stable")], 2)
-        elif found := min(most, len(part)):
-            own = points[part]
-            table = own @ own.T * counts[part]
-            np.fill_diagonal(table, 0)
-            nearest = np.argpartition(table, -found, axis=1)[:, -found:]
-            rows[part, :found] = part[nearest]
-            cosines[part, :found] = np.take_along_axis(table, nearest, axis=1)
-    weights = np.square(np.maximum(cosines, 0))
-    return Neighbours(rows, weights / (weights.sum(axis=1, keepdims=True) + 1e-3))
+
+@kernel
+def _held_out(
+    constants: Any, chunk: jax.Array, lengths: jax.Array, candidates: jax.Array, shares: jax.Array
+) -> jax.Array:
+    centre, vectors, squares = constants
+    # Left alone, XLA would convert and centre a row again for each of its candidates.
+    rows = jax.lax.optimization_barrier(chunk - centre)
+    products = at_candidates(rows, vectors, candidates) / lengths[:, None]
+    without = squares[candidates] - 2 * shares * products + shares**2
+    return (products - shares) / jnp.sqrt(jnp.maximum(without, 1e-3))
+
+
+@kernel
+def _whiten(constants: Any, chunk: jax.Array) -> tuple[jax.Array, jax.Array]:
+    centre, projection = constants
+    points = project(chunk - centre, projection)
+    lengths = jnp.sqrt(jnp.sum(points**2, axis=1) + 1e-12)
+    return points / lengths[:, None], lengths
+
+
+def _search_order(web: Rows, centre: np.ndarray, projection: np.ndarray) -> np.ndarray:
+    """A file's neighbours lie near the same folder's mean as it does, wherever it was filed."""
+    if neighbours.is_exact(len(web)):
+        return np.arange(len(web))
+    sums = streamed_sums(web.features, web.labels, web.counts, web.classes, centre)
+    folders = unit_rows(sums @ projection)
+    cells = on_device(_nearest_vector, (centre, folders @ projection.T), web.features)
+    return neighbours.line_up(web.features, cells, folders)
+
+
+@kernel
+def _nearest_vector(constants: Any, chunk: jax.Array) -> jax.Array:
+    centre, vectors = constants
+    return jnp.argmax((chunk - centre) @ vectors.T, axis=1)

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from fopro_jax.data.roster import Role
+from fopro_jax.recipe.streaming import Features, Selection
 
 NO_ANSWER = -2
 
@@ -14,7 +15,7 @@ class Rows:
     """One row for each picture. Copies must not both count, or they would vouch for each other.
 
     Attributes:
-        features: float32[N, D]: each encoder's vector at unit length, side by side.
+        features: [N, D]: each encoder's vector at unit length, side by side.
         widths: How many channels each encoder has.
         acuity: For each encoder, its image size over the one that it needs; at most 1.
         roles: [N], of `Role`.
@@ -23,7 +24,7 @@ class Rows:
         counts: bool[N], the rows to learn from. The others are only judged.
     """
 
-    features: np.ndarray
+    features: Features
     widths: tuple[int, ...]
     acuity: tuple[float, ...]
     roles: np.ndarray
@@ -52,8 +53,10 @@ class Rows:
         return len(self.labels)
 
     def take(self, chosen: np.ndarray) -> "Rows":
-        fields = ("features", "roles", "labels", "answers", "counts")
-        return dataclasses.replace(self, **{name: getattr(self, name)[chosen] for name in fields})
+        """It reads no features."""
+        rows, fields = np.arange(len(self))[chosen], ("roles", "labels", "answers", "counts")
+        columns = {name: getattr(self, name)[rows] for name in fields}
+        return dataclasses.replace(self, features=Selection(self.features, rows), **columns)
 
     def of(self, role: Role) -> "Rows":
         return self.take(self.roles == role)

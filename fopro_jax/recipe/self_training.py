@@ -9,7 +9,7 @@ from scipy.special import softmax
 from fopro_jax.recipe.anchoring import Photos, anchor
 from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.head import Head
-from fopro_jax.recipe.likeness import find_neighbours
+from fopro_jax.recipe.neighbours import find_neighbours
 from fopro_jax.vectors import unit_rows
 
 _ROUNDS, _NEIGHBOURS = 4, 5
@@ -37,10 +37,13 @@ def guess_photos(head: Head, features: np.ndarray) -> Photos:
     return guesses
 
 
-def worth_labelling(chances: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    """int[U]: the closest calls first, in turns among the likeliest classes; strangers last."""
-    second, first = np.sort(chances, axis=1)[:, -2:].T
-    turns = ranks_in_class(first - second + ~is_known, chances.argmax(axis=1))
+def worth_labelling(likeliest: np.ndarray, chances: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """int[U]: the closest calls first, in turns among the likeliest classes; strangers last.
+
+    chances [U, 2] are each photo's highest, in rising order.
+    """
+    second, first = chances.T
+    turns = ranks_in_class(first - second + ~is_known, likeliest)
     return np.lexsort((first - second, turns, first > 0.9, ~is_known))
 
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fopro_jax.recipe.streaming import by_rows
+
 FIRST_RATE = 0.2
 # The data of a class, and of all, must outweigh this many files.
 _FILES_PER_CLASS, _FILES = 30, 5
@@ -24,4 +26,9 @@ def fit_slips(candidates: np.ndarray, shares: np.ndarray, classes: int) -> np.nd
     counts = np.bincount(pairs.ravel(), shares.ravel(), classes**2).reshape(classes, classes)
     rate = (counts.sum() - np.trace(counts) + _FILES * FIRST_RATE) / (counts.sum() + _FILES)
     table = counts + _FILES_PER_CLASS * even_slips(rate, classes)
-    return (table.ravel()[pairs] - shares) / (table.sum(axis=1)[candidates] - shares)
+    totals = table.sum(axis=1)
+
+    def without(own: np.ndarray, pair: np.ndarray, share: np.ndarray) -> np.ndarray:
+        return ((table.take(pair) - share) / (totals.take(own) - share)).astype(np.float32)
+
+    return by_rows(without, candidates, pairs, shares)

@@ -1,20 +1,36 @@
 """Whitening in NumPy, for what is fitted once on shapes that differ from run to run."""
 
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from fopro_jax.recipe.threads import one_thread
 
+SAMPLE = 32_768  # The files that a covariance is taken from. More would not outweigh its ridge.
+_STRIPS = 5
+
 
 def whitening_matrix(covariance: np.ndarray, ridge: float) -> np.ndarray:
-    """W [D, D] with W W^T = (covariance + ridge I)^-1."""
+    """Upper triangular W [D, D] with W W^T = (covariance + ridge I)^-1."""
     # Unit features round at 1e-7, so the floor keeps even identical images positive definite.
     damped = covariance + max(ridge, 1e-6) * np.eye(len(covariance), dtype=np.float32)
     with one_thread():
         factor = scipy.linalg.cholesky(damped, check_finite=False)
         return scipy.linalg.lapack.get_lapack_funcs("trtri", (factor,))(factor)[0]
+
+
+def strips(triangle: np.ndarray) -> list[np.ndarray]:
+    """An upper triangular matrix as strips of columns, without most of its zeros."""
+    edges = np.linspace(0, len(triangle), _STRIPS + 1).astype(int)
+    return [triangle[:end, start:end] for start, end in itertools.pairwise(edges)]
+
+
+def project(rows: Any, strips: Sequence[Any]) -> Any:
+    """rows [B, D] times the matrix of these `strips`, in NumPy or JAX."""
+    return rows.__array_namespace__().hstack([rows[:, : len(one)] @ one for one in strips])
 
 
 def mean_variance(covariance: np.ndarray) -> float:

@@ -92,8 +92,9 @@ def photo_needs(
     need is how often such a photo would be misread, over one more than the photos of the class.
     """
     counts, needs = np.bincount(labels, minlength=len(names)), []
+    is_scored = ~np.isnan(cosines).any(axis=1)
     for label in range(len(names)):
-        rivals = cosines[(labels == label) & ~np.isnan(cosines).any(axis=1)]
+        rivals = cosines[(labels == label) & is_scored]
         if not len(rivals):
             needs.append((1.0, f"it has {'only one' if counts[label] else 'no'} trusted photo"))
             continue

@@ -39,7 +39,7 @@ def listing(images, classes):
         (lambda: "a 1\n" * 50_000_001, "more than 50,000,000 lines"),
         (lambda: listing(100_001, 100_001), "the limit is 100,000"),
         (lambda: listing(5001, 5001), "5,001 classes"),
-        (lambda: listing(1_000_001, 1000), "1,000,001 images"),
+        (lambda: listing(5_000_001, 1000), "5,000,001 images"),
     ],
     ids=["line", "lines", "classes", "the recipe's classes", "the recipe's images"],
 )

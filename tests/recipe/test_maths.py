@@ -6,9 +6,12 @@ import scipy.linalg
 import scipy.stats
 from scipy.special import softmax
 
-from fopro_jax.recipe import anchoring, belonging, likeness, slips
+from fopro_jax.recipe import anchoring, belonging, neighbours, slips
 from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.estimate import wilson
+from fopro_jax.recipe.fitting import scatter_within
+from fopro_jax.recipe.likeness import Space
+from fopro_jax.recipe.rows import Rows
 from fopro_jax.recipe.weighing import fit_weights
 from fopro_jax.recipe.whitening import whitening_matrix
 from fopro_jax.studies.truth import calibration_error
@@ -20,27 +23,38 @@ def rng(request):
     return np.random.default_rng(request.param)
 
 
-def test_held_out_cosines_are_those_of_a_fit_without_the_file(rng):
-    points, shares = unit(rng.normal(size=(30, 8))), rng.random((30, 3))
-    candidates = np.argsort(rng.random((30, 5)), axis=1)[:, :3]
-    dense = np.zeros((30, 5))
+@pytest.mark.parametrize("classes", [5, 70])
+def test_held_out_cosines_are_those_of_a_fit_without_the_file(rng, classes):
+    features, shares = unit(rng.normal(size=(30, 8))), rng.random((30, 3))
+    space = Space.of(Rows.create(features, np.zeros(30), np.zeros(30, int), classes))
+    points = unit((features - space.centre) @ space.projection)
+    candidates = classes - 1 - np.argsort(rng.random((30, 5)), axis=1)[:, :3]
+    dense = np.zeros((30, classes))
     np.put_along_axis(dense, candidates, shares, axis=1)
     expected = [
         unit(np.delete(dense, i, 0).T @ np.delete(points, i, 0))[candidates[i]] @ points[i]
         for i in range(30)
     ]
-    found = likeness.held_out_cosines(points, candidates, shares, 5)
+    found = space.held_out_cosines(candidates, shares, classes)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_neighbours_are_the_nearest_that_count_and_mostly_so_in_a_split_set(rng, monkeypatch):
-    points = unit(np.repeat(rng.normal(size=(200, 16)), 12, 0) + rng.normal(0, 0.1, (2400, 16)))
-    counts = rng.random(2400) < 0.8
-    table = np.where(counts & ~np.eye(2400, dtype=bool), points @ points.T, -1)
-    exact = np.sort(np.argsort(-table, axis=1)[:, :3])
-    assert np.mean(np.sort(likeness.find_neighbours(points, counts, 3).rows) == exact) > 0.999
-    monkeypatch.setattr(likeness, "_LEAF", 1100)
-    assert np.mean(np.sort(likeness.find_neighbours(points, counts, 3).rows) == exact) > 0.8
+def test_neighbours_are_the_nearest_that_count(rng):
+    points, counts = unit(rng.normal(size=(1100, 16))), rng.random(1100) < 0.8
+    table = np.where(counts & ~np.eye(1100, dtype=bool), points @ points.T, -1)
+    exact, found = np.argsort(-table, axis=1)[:, :3], neighbours.find_neighbours(points, counts, 3)
+    assert np.mean(found.rows == exact) > 0.999
+    squares = np.take_along_axis(table, exact, axis=1) ** 2
+    np.testing.assert_allclose(found.weights, squares / squares.sum(1, keepdims=True), atol=1e-3)
+
+
+def test_the_scatter_is_about_means_that_need_not_be_the_samples_own(rng):
+    features, means = rng.normal(size=(40, 6)), rng.normal(size=(5, 6))
+    candidates, shares = rng.integers(0, 5, (40, 2)), rng.random((40, 2))
+    gaps = features[:, None] - means[candidates]
+    expected = np.einsum("nk,nkd,nke->de", shares, gaps, gaps) / shares.sum()
+    found = scatter_within(features, candidates, shares, means)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_whitening_and_damping_are_inverse_square_roots(rng):
