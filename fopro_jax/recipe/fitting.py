@@ -25,6 +25,7 @@ from fopro_jax.recipe.whitening import (
     mean_variance,
     project,
     strips,
+    whitened_scatter,
     whitening_matrix,
 )
 
@@ -127,12 +128,11 @@ def _from_the_web(
     # The floor is for a set so small that its classes have no scatter to speak of.
     ridge = max(settings.ridge * max(mean_variance(covariance), 0.05 / len(scales)), 1e-6)
     matrix = whitening_matrix(covariance, ridge)
-    scatter = len(matrix) - ridge * np.square(matrix).sum(dtype=float)  # trace(W^T covariance W)
     projection = scales[:, None] * matrix
     kept = Web(
         counts=is_chosen * np.maximum(counts, 1),
         means=is_chosen[:, None] * means @ projection,
-        scatter=np.array(max(scatter, 0), np.float32),
+        scatter=np.array(whitened_scatter(matrix, ridge), np.float32),
         settings=settings,
     )
     none = Photos(np.zeros((0, len(scales)), np.float32), np.zeros(0, int), np.zeros(0, np.float32))

@@ -30,6 +30,7 @@ from fopro_jax.recipe.whitening import (
     mean_variance,
     project,
     strips,
+    whitened_scatter,
     whitening_matrix,
 )
 from fopro_jax.vectors import unit_rows
@@ -65,10 +66,11 @@ class Space:
         some *= scales
         covariance = some.T @ some / len(some)
         del some
-        matrix = whitening_matrix(covariance, _RIDGE * mean_variance(covariance))
+        matrix = whitening_matrix(covariance, ridge := _RIDGE * mean_variance(covariance))
         projection = scales[:, None] * matrix
 
-        order, lengths = _search_order(web, centre, projection), np.zeros(len(web), np.float32)
+        order = _search_order(web, centre, projection, whitened_scatter(matrix, ridge))
+        lengths = np.zeros(len(web), np.float32)
         size = neighbours.tile_size(len(web))
         constants = jax.device_put((centre, strips(projection)))
 
@@ -136,17 +138,24 @@ def _whiten(constants: Any, chunk: jax.Array) -> tuple[jax.Array, jax.Array]:
     return points / lengths[:, None], lengths
 
 
-def _search_order(web: Rows, centre: np.ndarray, projection: np.ndarray) -> np.ndarray:
-    """A file's neighbours lie near the same folder's mean as it does, wherever it was filed."""
+def _search_order(
+    web: Rows, centre: np.ndarray, projection: np.ndarray, square: float
+) -> np.ndarray:
+    """A file's neighbours lie near the same folder's mean as it does, wherever it was filed.
+
+    `square` is the usual squared length of a whitened file: what it adds to its own folder's pull.
+    """
     if neighbours.is_exact(len(web)):
         return np.arange(len(web))
-    sums = streamed_sums(web.features, web.labels, web.counts, web.classes, centre)
-    folders = unit_rows(sums @ projection)
-    cells = on_device(_nearest_vector, (centre, folders @ projection.T), web.features)
+    sums = streamed_sums(web.features, web.labels, web.counts, web.classes, centre) @ projection
+    folders, own = unit_rows(sums), square / (np.linalg.norm(sums, axis=1) + 1e-6)
+    constants = centre, folders @ projection.T, own
+    cells = on_device(_nearest_folder, constants, web.features, web.labels)
     return neighbours.line_up(web.features, cells, folders)
 
 
 @kernel
-def _nearest_vector(constants: Any, chunk: jax.Array) -> jax.Array:
-    centre, vectors = constants
-    return jnp.argmax((chunk - centre) @ vectors.T, axis=1)
+def _nearest_folder(constants: Any, chunk: jax.Array, labels: jax.Array) -> jax.Array:
+    centre, folders, own = constants
+    is_own = jnp.arange(len(folders)) == labels[:, None]
+    return jnp.argmax((chunk - centre) @ folders.T - is_own * own, axis=1)

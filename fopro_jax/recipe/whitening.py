@@ -22,6 +22,11 @@ def whitening_matrix(covariance: np.ndarray, ridge: float) -> np.ndarray:
         return scipy.linalg.lapack.get_lapack_funcs("trtri", (factor,))(factor)[0]
 
 
+def whitened_scatter(matrix: np.ndarray, ridge: float) -> float:
+    """trace(W^T covariance W), the mean squared length after whitening, for this ridge's W."""
+    return max(len(matrix) - ridge * float(np.square(matrix).sum(dtype=float)), 0)
+
+
 def strips(triangle: np.ndarray) -> list[np.ndarray]:
     """An upper triangular matrix as strips of columns, without most of its zeros."""
     edges = np.linspace(0, len(triangle), _STRIPS + 1).astype(int)

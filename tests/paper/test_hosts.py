@@ -14,10 +14,16 @@ import pytest
 
 from fopro_jax.cli.main import main
 from fopro_jax.jobs import trainer as job
+from fopro_jax.jobs.default_recipe import Encoded
 from fopro_jax.training.checkpoints import latest_params
 from fopro_jax.training.devices import Devices
 
 PRESET = "google500:1"
+DEFAULT = [
+    "--config.encoder.name=convnet",
+    "--config.encoder.weights=random",
+    "--config.image_size=16",
+]
 # One start of Python and JAX serves several commands. Gloo would listen on the host's name.
 HOST = """
 import functools, json, sys
@@ -36,6 +42,7 @@ def spy(images, index):
     return read(images, index)
 
 ImageSet.read = spy
+hosts._BYTES_PER_EXCHANGE = 4096
 codes = [main(command) for command in json.loads(sys.argv[1])]
 hosts._BYTES_PER_EXCHANGE = 16
 rows = hosts.all_rows(hosts.own_rows(7).astype(np.float16)[:, None].repeat(2, 1), 7)
@@ -45,7 +52,7 @@ with open("outcome.json", "w") as file:
 
 
 @pytest.fixture(scope="module")
-def two_hosts(shrunk, tmp_path_factory):
+def two_hosts(shrunk, webfg, tmp_path_factory):
     """Each host's folder. They share no files but the images."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -59,6 +66,7 @@ def two_hosts(shrunk, tmp_path_factory):
             [*train, "--config.seed=1"],  # Only host 0 can know that this is another run.
             [*train, "--workdir=other", f"--config.seed={host}"],
             [*train, "--workdir=other", *["--web=missing"] * host],
+            ["train", *webfg, *DEFAULT, "--workdir=default"],
         ]
         with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
             processes.append(
@@ -94,10 +102,15 @@ def assert_same_run(run, reference):
         *(latest_params(folder / "checkpoints") for folder in (run, reference)),
     )
     ours, theirs = (read_json(folder / "metrics.json") for folder in (run, reference))
-    for key in ("test_accuracy", "test_images", "test_unreadable", "verdicts", "steps"):
-        assert ours[key] == theirs[key]
     for window, expected in zip(ours["history"], theirs["history"], strict=True):
         assert window == pytest.approx(expected, abs=1e-3)
+    assert_same_verdicts(run, reference)
+
+
+def assert_same_verdicts(run, reference):
+    ours, theirs = (read_json(folder / "metrics.json") for folder in (run, reference))
+    for key in ("test_accuracy", "test_images", "test_unreadable", "verdicts", "steps"):
+        assert ours[key] == theirs[key]
     for row, expected in zip(verdicts(run), verdicts(reference), strict=True):
         assert float(row.pop("score")) == pytest.approx(float(expected.pop("score")), abs=1e-3)
         assert row == expected
@@ -107,6 +120,15 @@ def test_two_hosts_of_two_devices_match_one_of_four(two_hosts, preset_run):
     run, reference = two_hosts[0] / "run", preset_run(PRESET)
     assert [read_json(folder / "metrics.json")["devices"] for folder in (run, reference)] == [4, 4]
     assert_same_run(run, reference)
+
+
+def test_the_default_job_on_two_hosts_matches_one(two_hosts, webfg, tmp_path):
+    runs = two_hosts[0] / "default", tmp_path / "run"
+    assert main(["train", *webfg, *DEFAULT, f"--workdir={runs[1]}"]) == 0
+    ours, theirs = map(Encoded.load, runs)
+    np.testing.assert_allclose(ours.features[:], theirs.features[:], atol=1e-3)
+    assert ours.readable.tolist() == theirs.readable.tolist() and not ours.readable.all()
+    assert_same_verdicts(*runs)
 
 
 def test_their_checkpoint_resumes_on_one_device(two_hosts, shrunk, tmp_path, monkeypatch):
@@ -129,14 +151,14 @@ def test_each_host_reads_its_share_and_only_the_first_writes(two_hosts):
         outcome = read_json(folder / "outcome.json")
         assert sorted(outcome["tested"]) == sorted(everyone[host::2] + everyone * (host == 0))
         assert outcome["rows"] == [[row, row] for row in range(7)]
-        assert (folder / "out").read_text().count("Test accuracy") == (0 if host else 2)
+        assert (folder / "out").read_text().count("Test accuracy") == (0 if host else 3)
     assert len({row["path"] for row in verdicts(two_hosts[0] / "run")}) == 31
     assert sorted(path.name for path in two_hosts[1].iterdir()) == ["err", "out", "outcome.json"]
 
 
 def test_a_mistake_on_one_host_stops_both(two_hosts):
     for folder in two_hosts:
-        assert read_json(folder / "outcome.json")["codes"] == [0, 0, 2, 2, 2]
+        assert read_json(folder / "outcome.json")["codes"] == [0, 0, 2, 2, 2, 0]
         for cause in ("holds a different run", "have different settings", "Cannot find missing"):
             assert cause in (folder / "err").read_text()
 

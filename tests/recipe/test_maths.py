@@ -28,8 +28,7 @@ def test_held_out_cosines_are_those_of_a_fit_without_the_file(rng, classes):
     features, shares = unit(rng.normal(size=(30, 8))), rng.random((30, 3))
     space = Space.of(Rows.create(features, np.zeros(30), np.zeros(30, int), classes))
     points = unit((features - space.centre) @ space.projection)
-    candidates = classes - 1 - np.argsort(rng.random((30, 5)), axis=1)[:, :3]
-    dense = np.zeros((30, classes))
+    candidates, dense = np.argsort(rng.random((30, 5)), axis=1)[:, :3], np.zeros((30, 5))
     np.put_along_axis(dense, candidates, shares, axis=1)
     expected = [
         unit(np.delete(dense, i, 0).T @ np.delete(points, i, 0))[candidates[i]] @ points[i]

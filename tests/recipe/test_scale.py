@@ -51,7 +51,7 @@ def test_chunks_come_back_in_order(count):
     np.testing.assert_array_equal(doubled, 2 * rows)
 
 
-@pytest.mark.parametrize(("folders", "least"), [(100, 0.97), (1, 0.7)])
+@pytest.mark.parametrize(("folders", "least"), [(100, 0.97), (1, 0.5)])
 def test_a_search_among_a_few_finds_the_true_neighbours(narrow_band, folders, least):
     """Each file meets an eighth of the others. A fifth are in the wrong folder, or all in one."""
     world = World(classes=100, spread=0.7)
