@@ -14,13 +14,13 @@ import tempfile
 import time
 from pathlib import Path
 
-RACES = ("step", "heads", "afr", "job", "inputs", "waiting")
+RACES = ("step", "heads", "afr", "job", "predict", "inputs", "waiting")
 GROWTH = ("tenfold", "scale", "list", "commands")
 
 
 def run_row(row, args, scratch):
     # Imported here, because each contender's process imports this module too.
-    from benchmarks.timing import growth, jobs, loading, scale, step_torch, steps
+    from benchmarks.timing import growth, jobs, loading, predicting, scale, step_torch, steps
 
     networks = ["ResNet-18 at 64 px", "ResNet-18 at 224 px"]
     if step_torch.ON_GPU:
@@ -36,6 +36,8 @@ def run_row(row, args, scratch):
             subprocess.run([sys.executable, "-m", "benchmarks.afr_speed"], check=True)
         case "job":
             jobs.compare(scratch, args.task, args.image_sizes, args.job_turns)
+        case "predict":
+            predicting.compare(scratch, args.turns)
         case "inputs":
             loading.compare(scratch, args.turns)
         case "waiting":
@@ -47,7 +49,7 @@ def run_row(row, args, scratch):
         case "list":
             growth.long_list(scratch)
         case "commands":
-            growth.small_commands(scratch, args.turns)
+            growth.commands(scratch)
 
 
 def main():

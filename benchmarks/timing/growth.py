@@ -1,12 +1,12 @@
-"""How the cost grows with the data, and what the smallest commands cost."""
+"""How the cost grows with the data, and what each command costs."""
 
-import statistics
 import sys
 
 from benchmarks.timing import jobs, photos
 from benchmarks.timing.race import show, time_command
 
 _CLASSES, _PER_CLASS = 1000, 2400
+_MANY, _COMMAND_SIZE = 3000, 28
 # `fopro`, which ends when it has a state and a batch on the device and calls its first step.
 _UNTIL_THE_FIRST_STEP = """
 import os, sys, jax
@@ -63,19 +63,39 @@ def long_list(scratch):
     )
 
 
-def small_commands(scratch, turns):
-    """The model is `light`'s, at the default size. Each photo is new to its cache."""
-    for part in "web", "real", "test":
-        photos.write_folders(scratch / part, (1 + (part == "web")) * photos.CLASSES)
-    run, environment = scratch / "run", jobs.with_caches_in(scratch / "cache")
-    jobs.train(scratch, jobs.draw_model(scratch / "model"), 224, run, scratch / "cache")
-    files = sorted(photos.write_folders(scratch / "new", 1 + turns).glob("*/*"))
-    commands = {
-        "fopro --help": [["--help"]] * len(files),
-        "fopro predict RUN PHOTO": [["predict", run, file] for file in files],
-    }
-    rows = []
-    for name, each in commands.items():
-        first, *warm = (time_command(jobs.FOPRO + words, environment).seconds for words in each)
-        rows.append([name, f"{first:.2f}", f"{statistics.median(warm):.2f}"])
-    show("Commands, in seconds.", ["", "First", "Warm"], rows)
+def commands(scratch):
+    """The model is `light`'s with random weights, at a size where encoding is a small part."""
+    model, cache, seconds = jobs.draw_model(scratch / "model"), scratch / "cache", {}
+    settings = [
+        *("--config=light", f"--config.image_size={_COMMAND_SIZE}"),
+        f"--config.encoder.weights={model / 'model.safetensors'}",
+    ]
+    # The first round compiles. No command meets an image that an earlier one has cached.
+    rounds = {"Few, first": 2 * photos.CLASSES, "Few": 2 * photos.CLASSES, "Many": _MANY}
+    for turn, count in enumerate(rounds.values()):
+        out, run = scratch / str(turn), scratch / "0" / "run"
+        new = {
+            name: photos.write_folders(out / f"{name}{turn}", count, photos.TASK_SIZE)
+            for name in ("train", "clean", "evaluate", "predict", "add", "extract")
+        }
+        if count < _MANY:
+            new |= {name: min(new[name].glob("*/*")) for name in ("predict", "add")}
+        lines = [
+            ["--help"],
+            ["train", f"--web={new['train']}", f"--workdir={out / 'run'}", *settings],
+            ["clean", new["clean"], f"--workdir={out / 'cleaned'}", *settings],
+            ["export", out / "cleaned", f"--copies={out / 'copies'}"],
+            ["evaluate", run, f"--test={new['evaluate']}"],
+            ["predict", run, new["predict"]],
+            ["add-class", run, "new", new["add"], f"--output={out / 'added'}"],
+            ["extract", new["extract"], f"--run={run}", f"--output={out / 'features.npz'}"],
+        ]
+        for words in lines:
+            finished = time_command(jobs.FOPRO + words, jobs.with_caches_in(cache))
+            seconds.setdefault(f"fopro {words[0]}", []).append(f"{finished.seconds:.1f}")
+    show(
+        f"Commands at {_COMMAND_SIZE} px, in seconds. Many is {_MANY:,} new images. Few is "
+        f"{2 * photos.CLASSES}, and one for predict and add-class.",
+        ["", *rounds],
+        [[name, *times] for name, times in seconds.items()],
+    )

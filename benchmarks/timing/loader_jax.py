@@ -1,11 +1,19 @@
-"""Our input pipeline: the trainer's feed, then the augmentations that open its step."""
+"""Our input pipelines: the trainer's feed, and a frozen pass whose encoders cost nothing."""
+
+import contextlib
+import itertools
+from unittest import mock
 
 import jax
+import numpy as np
 
-from benchmarks.timing.race import Contender
+from benchmarks.timing.loader_rate import BATCH
+from fopro_jax.config import load_config
 from fopro_jax.data.augment import augment
 from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
+from fopro_jax.encoders.base import Block, Encoder
+from fopro_jax.features.embedder import Embedder, embed_together
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import ImageInputs
@@ -25,20 +33,49 @@ def create_feed(config, folder, devices):
     )
 
 
-def contender(config, folder, finish):
-    """All on the CPU. Each turn has its own pipeline, so that nothing is prefetched between."""
-    jax.config.update("jax_platforms", "cpu")
-    feed = create_feed(config, folder, Devices())
-    keys = jax.random.split(jax.random.key(0), config.batch_size)
+class Corner(Encoder):
+    def blocks(self):
+        return [Block(lambda x, groups: x[:, :16, :16].reshape(len(x), -1))]
+
+
+class BilinearCorner(Corner):
+    resampling = "bilinear"
+
+
+def batches(work, folder, cores):
+    """Yields once for each BATCH images. The pipeline runs as it would beside an accelerator."""
+    config = load_config("default", {"batch_size": BATCH})
+    finish = _augmenting(config) if work == "augmented" else lambda batch: batch
+    with mock.patch("jax.default_backend", lambda: "gpu"):
+        if work == "frozen":
+            yield from _frozen(folder, config.image_size)
+            return
+        with create_feed(config, folder, Devices()).batches(0, 10**6, strong=True) as loaded:
+            for batch in loaded:
+                yield jax.block_until_ready(finish(batch))
+
+
+def _augmenting(config):
+    """What opens the trainer's step, compiled for the device that there is."""
+    keys, size = jax.random.split(jax.random.key(0), BATCH), config.image_size
 
     @jax.jit
-    def augmented(keys, batch):
-        views = (batch.weak, config.views.weak.ops), (batch.strong, config.views.strong.ops)
-        return [augment(keys, images, ops) for images, ops in views]
+    def augmented(weak, strong):
+        views = config.views
+        return augment(keys, weak, views.weak.ops), augment(keys, strong, views.strong.ops)
 
-    def run(count):
-        with feed.batches(0, count, strong=True) as batches:
-            for batch in batches:
-                jax.block_until_ready(augmented(keys, batch) if finish else batch)
+    augmented(*np.zeros((2, BATCH, size, size, 3), np.uint8))
+    return lambda batch: augmented(batch.weak, batch.strong)
 
-    return Contender(run)
+
+def _frozen(folder, size):
+    """The default's two views of a web file, hashed and cached as they are in a job."""
+    images = open_images(folder)
+    images = images.take(np.arange(2**18) % len(images))
+    wanted = []
+    for encoder, view in (BilinearCorner(), "whole"), (Corner(), "centre"):
+        settings = {"stop": 1, "image_size": size, "crop_fraction": 1.0, "precision": "float32"}
+        embedder = Embedder(encoder=encoder, variables={}, fingerprint=view, **settings)
+        wanted.append((embedder, [view]))
+    with contextlib.closing(embed_together(wanted, images, "")) as features:
+        yield from itertools.islice(features, BATCH - 1, None, BATCH)

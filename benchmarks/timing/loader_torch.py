@@ -1,17 +1,15 @@
-"""A DataLoader that makes two views with the Pillow and tensor calls that torchvision's
+"""A DataLoader with a worker for each core. It makes the Pillow and tensor calls that torchvision's
 RandomResizedCrop, RandomHorizontalFlip, ColorJitter, RandomGrayscale and Normalize make.
 
 The blur is Pillow's, as in MoCo v2. Random draws come from NumPy, which is faster than theirs.
 """
 
-import itertools
-from functools import partial
-
 import numpy as np
 import torch
 from PIL import Image, ImageEnhance, ImageFilter
 
-from benchmarks.timing.race import Contender
+from benchmarks.timing.loader_rate import BATCH
+from fopro_jax.config import load_config
 from fopro_jax.data.views import random_box
 
 _MEAN = torch.tensor([0.485, 0.456, 0.406])[:, None, None]
@@ -42,30 +40,39 @@ def normalize(view):
     return pixels.float().div_(255).sub_(_MEAN).div_(_STD)
 
 
+def fixed_views(image, size):
+    """SigLIP's and DINOv2's. Cropping first is faster than their processors' order."""
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    square = image.crop((left, top, left + side, top + side))
+    whole = image.resize((size, size), Image.Resampling.BILINEAR)
+    return whole, square.resize((size, size), Image.Resampling.BICUBIC)
+
+
 class TwoViews(torch.utils.data.Dataset):
-    def __init__(self, config, folder, finish):
-        self.files, self.finish = sorted(folder.glob("*/*")), finish
-        areas, rng = (config.views.weak, config.views.strong), np.random.default_rng(0)
-        self.crops = [
-            partial(crop, size=config.image_size, min_area=view.min_area, rng=rng) for view in areas
-        ]
-        self.rng = rng
+    def __init__(self, work, folder):
+        self.work, self.files = work, sorted(folder.glob("*/*"))
+        self.config = load_config("default")
 
     def __len__(self):
-        return len(self.files)
+        return 2**18
 
     def __getitem__(self, index):
-        image = Image.open(self.files[index]).convert("RGB")
-        weak, strong = (take(image) for take in self.crops)
-        if not self.finish:
+        image = Image.open(self.files[index % len(self.files)]).convert("RGB")
+        size, views, rng = self.config.image_size, self.config.views, np.random.default_rng(index)
+        if self.work == "frozen":
+            return [normalize(view) for view in fixed_views(image, size)]
+        weak, strong = (crop(image, size, one.min_area, rng) for one in (views.weak, views.strong))
+        if self.work == "crops":
             return np.array(weak), np.array(strong)
-        return normalize(weak), normalize(recolour(strong, self.rng))
+        return normalize(weak), normalize(recolour(strong, rng))
 
 
-def contender(config, folder, finish):
-    """It works in the calling process, and so pays nothing for passing batches between workers."""
-    torch.set_num_threads(1)
-    dataset = TwoViews(config, folder, finish)
-    loader = torch.utils.data.DataLoader(dataset, config.batch_size, shuffle=True, drop_last=True)
-    stream = itertools.chain.from_iterable(itertools.repeat(loader))
-    return Contender(lambda count: sum(1 for _ in itertools.islice(stream, count)))
+def batches(work, folder, cores):
+    """Yields each BATCH images, on the device."""
+    on_gpu = torch.cuda.is_available()
+    loader = torch.utils.data.DataLoader(
+        TwoViews(work, folder), BATCH, work != "frozen", num_workers=cores, pin_memory=on_gpu
+    )
+    for views in loader:
+        yield [view.to("cuda" if on_gpu else "cpu", non_blocking=True) for view in views]

@@ -1,31 +1,53 @@
-"""The rows for the input pipeline: its cost per image, and how long a device waits for it."""
+"""The rows for the input pipeline: its rate on some cores, and how long a device waits for it."""
 
+import json
+import sys
 from functools import partial
 
-from benchmarks.timing import loader_jax, loader_torch, photos, step_jax, step_torch, steps
-from benchmarks.timing.race import race, show
+from benchmarks.timing import jobs, photos, step_jax, step_torch, steps
+from benchmarks.timing.race import race, show, time_command
 from fopro_jax.config import load_config
+from fopro_jax.cpu import usable_cores
 
-_PHOTOS, _BATCH = 512, 32
+_PHOTOS = 512
+_WORK = {
+    "augmented": "Training, with colour, blur and normalising",
+    "crops": "Training, crops alone",
+    "frozen": "A frozen pass",
+}
 # Far more than the feed can have ready when a turn starts.
 _FED_STEPS = 200 if step_torch.ON_GPU else 20
 
 
 def compare(scratch, turns):
-    folder = photos.write_folders(scratch / "photos", _PHOTOS)
-    config, rows = load_config("default", {"batch_size": _BATCH}), []
-    for work, finish in ("Crops alone", False), ("With colour, blur and normalising", True):
-        builders = {
-            module: partial(module.contender, config, folder, finish)
-            for module in (loader_jax, loader_torch)
-        }
-        ours, theirs = (one.cpu_seconds / _BATCH for one in race(builders, turns).values())
-        rows.append([work, f"{1000 * ours:.2f}", f"{1000 * theirs:.2f}", f"{theirs / ours:.2f}x"])
+    folder, rows = photos.write_folders(scratch / "photos", _PHOTOS), []
+
+    def measure(module, work, cores):
+        rate = [sys.executable, "-m", "benchmarks.timing.loader_rate"]
+        command = [*rate, module, work, folder, str(cores), str(turns)]
+        caches = jobs.with_caches_in(scratch / f"{work}-{cores}")
+        return json.loads(time_command(command, caches).output)
+
+    for work, title in _WORK.items():
+        alone = None
+        for cores in sorted({1, usable_cores(2), usable_cores(16)}):
+            ours, theirs = (measure(side, work, cores) for side in ("loader_jax", "loader_torch"))
+            alone = alone or ours["rate"]
+            rows.append(
+                [
+                    *(title, str(cores), f"{ours['rate']:.0f}", f"{theirs['rate']:.0f}"),
+                    *(f"{ours['rate'] / theirs['rate']:.2f}x", f"{ours['rate'] / alone:.2f}x"),
+                    " / ".join(f"{1000 * one['cpu_seconds']:.2f}" for one in (ours, theirs)),
+                    " / ".join(f"{one['first_seconds']:.1f}" for one in (ours, theirs)),
+                ]
+            )
     size = sum(file.stat().st_size for file in folder.glob("*/*")) / _PHOTOS
     show(
-        f"Two views at {config.image_size} px of 500 x 375 JPEGs of {size / 1000:.0f} kB, "
-        "in CPU ms an image.",
-        ["", "fopro_jax", "DataLoader", "Over ours"],
+        f"Two views at 224 px of 500 x 375 JPEGs of {size / 1000:.0f} kB, in images a second.",
+        [
+            *("", "Cores", "fopro_jax", "DataLoader", "Over the DataLoader", "Over one core"),
+            *("CPU ms an image, of each", "Seconds to the first batch"),
+        ],
         rows,
     )
 

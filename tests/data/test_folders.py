@@ -20,8 +20,9 @@ def test_litter_is_ignored_and_odd_names_are_kept(tmp_path, caplog):
     make(tmp_path, *kept, ".ipynb_checkpoints/a.jpg", "__MACOSX/cat/a.jpg", "cat/._a.jpg")
     make(tmp_path, "cat/Thumbs.db", "cat/@eaDir/a.jpg/s.jpg", "cat/a.json", "cat/IMG.MOV")
     make(tmp_path, "cat/a.jpg:Zone.Identifier", "cat/Icon\r", "bird/desktop.ini", "loose.jpg")
-    os.mkfifo(tmp_path / "cat/pipe.txt")
-    os.mkfifo(tmp_path / "cat/pipe.jpg")
+    if hasattr(os, "mkfifo"):  # Windows has no pipes among its files.
+        os.mkfifo(tmp_path / "cat/pipe.txt")
+        os.mkfifo(tmp_path / "cat/pipe.jpg")
     Image.new("L", (4, 4)).save(tmp_path / "dog/\udcff.html", "PNG")
     images = open_images(tmp_path)
     assert images.paths == [*kept, "dog/\udcff.html"]
