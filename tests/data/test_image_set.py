@@ -86,6 +86,7 @@ def test_a_subset_survives_pickling(pets):
     assert subset.read(2) == pets.file(10).read_bytes()
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_files_that_change_after_indexing_are_unreadable(pets):
     pets.file(0).unlink()
     pets.file(1).unlink()
