@@ -38,8 +38,9 @@ class Searcher:
     def matching(self, words: str, rows: np.ndarray, most: int) -> np.ndarray:
         if not self.abilities()["words"]:
             raise FoproError("This run's encoder reads no words. Train with the default config.")
+        weights, width = text_weights(self._run.config), self._features.shape[1]
         with self._encoding:
-            vectors = describe([words], text_weights(self._run.config), self._features.shape[1])
+            vectors = describe([words], weights, width, keep=True)
         return self._nearest(vectors[0], rows, most)
 
     def predict(self, data: bytes, head: Head | None) -> Prediction:

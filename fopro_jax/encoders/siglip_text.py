@@ -1,7 +1,9 @@
 """SigLIP 2's text tower: texts to unit vectors in the space of `siglip2_base`'s features."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -54,11 +56,14 @@ class _TextTower(Encoder):
 _TOWER = _TextTower()
 
 
-def embed_texts(texts: Sequence[str], weights: str = "pretrained") -> np.ndarray:
+def embed_texts(
+    texts: Sequence[str], weights: str = "pretrained", *, keep: bool = False
+) -> np.ndarray:
     """Unit vectors float32[len(texts), 768]. Case is ignored, and so is all after 63 tokens.
 
     Args:
       weights: "pretrained", "hf:owner/repo", or a safetensors file with tokenizer.json beside it.
+      keep: Hold the tower in memory for the next call that keeps it.
     """
     if not len(texts):
         return np.zeros((0, _TOWER.width), np.float32)
@@ -66,8 +71,8 @@ def embed_texts(texts: Sequence[str], weights: str = "pretrained") -> np.ndarray
     tokenizer = registry.weights_file(_IMAGE_TOWER, weights, beside="tokenizer.json")
     if path is None or tokenizer is None:
         raise FoproError("Random weights cannot read names. Use 'pretrained' or a SigLIP 2 file.")
-    variables = _load_variables(path)
-    ids, text_rows = np.unique(tokenize(texts, tokenizer), axis=0, return_inverse=True)
+    variables, reader = (_load_and_keep if keep else _load)(path, tokenizer)
+    ids, text_rows = np.unique(tokenize(texts, reader), axis=0, return_inverse=True)
     ids = np.pad(ids, ((0, -len(ids) % _BATCH), (0, 0)))
     used, places = np.unique(ids, return_inverse=True)
     table = read_rows(path, _TOKEN_TABLE, used)
@@ -76,16 +81,18 @@ def embed_texts(texts: Sequence[str], weights: str = "pretrained") -> np.ndarray
     return vectors[text_rows.ravel()]
 
 
-def tokenize(texts: Sequence[str], tokenizer_file: Path) -> np.ndarray:
-    """int32[len(texts), 64]: the tokens of each lower-cased text, the end token, then zeros."""
+def load_tokenizer(tokenizer_file: Path) -> Any:
     try:
         tokenizer = Tokenizer.from_file(str(tokenizer_file))
     except Exception as error:  # The library raises nothing narrower.
         raise FoproError(
             f"{tokenizer_file} cannot be read as a tokenizer ({error}). Download it again."
         ) from error
-    if hasattr(tokenizer, "compile"):  # From version 1.0 on.
-        tokenizer = tokenizer.compile()
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # From 1.0 on.
+
+
+def tokenize(texts: Sequence[str], tokenizer: Any) -> np.ndarray:
+    """int32[len(texts), 64]: the tokens of each lower-cased text, the end token, then zeros."""
     ids = np.zeros((len(texts), _LENGTH), np.int32)
     for row, text in zip(ids, texts, strict=True):
         encoding = tokenizer.encode(text.lower().encode(errors="replace").decode())
@@ -100,6 +107,13 @@ def _load_variables(path: Path) -> Variables:
     state = read_state_dict(path, lambda key: key.startswith(_PREFIX) and key != _TOKEN_TABLE)
     slots = torch_import.torch_slots(_TOWER, _LENGTH)
     return torch_import.fill_slots(slots, state, _PREFIX, "SigLIP 2's text tower", str(path))
+
+
+def _load(path: Path, tokenizer_file: Path) -> tuple[Variables, Any]:
+    return jax.device_put(_load_variables(path)), load_tokenizer(tokenizer_file)
+
+
+_load_and_keep = functools.lru_cache(1)(_load)
 
 
 @jax.jit

@@ -14,8 +14,11 @@ from fopro_jax.vectors import unit_rows
 _WORDINGS = ("{}", "a photo of a {}.", "this is a photo of {}.")
 
 
-def describe(names: Sequence[str], weights: str, width: int) -> np.ndarray:
-    """Unit vectors [len(names), width], for features whose first channels are SigLIP 2's."""
+def describe(names: Sequence[str], weights: str, width: int, *, keep: bool = False) -> np.ndarray:
+    """Unit vectors [len(names), width], for features whose first channels are SigLIP 2's.
+
+    `keep` is for a caller that will ask again: the text tower then stays in memory.
+    """
     texts = [wording.format(readable(name)) for name in names for wording in _WORDINGS]
     recipe = f"text {weights_fingerprint(NAME_ENCODER, weights, 0)}"
     with contextlib.closing(FeatureCache(recipe)) as cache:
@@ -23,7 +26,7 @@ def describe(names: Sequence[str], weights: str, width: int) -> np.ndarray:
         if missing := [text for text in known if known[text] is None]:
             from fopro_jax.encoders.siglip_text import embed_texts
 
-            for text, vector in zip(missing, embed_texts(missing, weights), strict=True):
+            for text, vector in zip(missing, embed_texts(missing, weights, keep=keep), strict=True):
                 known[text] = value = vector.astype(np.float32).tobytes()
                 cache.put(text.encode(), value)
     vectors = np.stack([np.frombuffer(known[text] or b"", np.float32) for text in texts])

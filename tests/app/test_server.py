@@ -201,7 +201,7 @@ def test_words_rank_the_filtered_files_by_cosine(run, monkeypatch):
     features = session.run.encoded.features[:].astype(float)
     sky = features[row_of(session, "blue/7.jpg")]
     monkeypatch.setattr(searching, "text_weights", lambda config: "pretrained")
-    monkeypatch.setattr(searching, "describe", lambda texts, *_: {"sky": sky[None]}[texts[0]])
+    monkeypatch.setattr(searching, "describe", lambda texts, *_, keep: {"sky": sky[None]}[texts[0]])
     found = call("/api/rows", query={"words": "sky", "source": "real", "most": 5}).json["rows"]
     trusted = np.flatnonzero(session.run.findings.roles == 1)
     assert found == sorted(trusted, key=lambda row: -features[row] @ sky)[:5]

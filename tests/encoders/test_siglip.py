@@ -49,15 +49,23 @@ def test_texts_match_transformers(need, reference, folder):
     np.testing.assert_allclose(found, expected / expected.norm(dim=1, keepdim=True), atol=1e-4)
 
 
-def test_the_towers_agree_on_colours(variables):
+def test_the_towers_agree_on_colours(variables, monkeypatch):
     encoder, colours = registry.create_encoder(NAME), ["red", "green", "blue"]
     pixels = np.stack([Image.new("RGB", (64, 64), colour) for colour in colours])
     images = jax.jit(encoder.apply)(variables, encoder.normalize(pixels))
-    assert np.argmax(images @ siglip_text.embed_texts(colours).T, 1).tolist() == [0, 1, 2]
+    assert np.argmax(images @ siglip_text.embed_texts(colours, keep=True).T, 1).tolist() == [
+        0,
+        1,
+        2,
+    ]
+    monkeypatch.delattr(siglip_text, "read_state_dict")  # A kept tower is not read again.
+    assert np.argmax(images @ siglip_text.embed_texts(["blue"], keep=True)[0]) == 2
+    siglip_text._load_and_keep.cache_clear()
 
 
 def test_a_name_that_is_not_unicode_is_tokenized(folder):
-    ids = siglip_text.tokenize(["caf\udce9", "caf?"], folder / "tokenizer.json")
+    tokenizer = siglip_text.load_tokenizer(folder / "tokenizer.json")
+    ids = siglip_text.tokenize(["caf\udce9", "caf?"], tokenizer)
     np.testing.assert_array_equal(ids[0], ids[1])
 
 
@@ -93,6 +101,6 @@ def test_files_that_cannot_read_text_are_named(tmp_path):
     with pytest.raises(FoproError, match=r"lacks \d+ of the \d+ arrays of SigLIP 2's text tower"):
         siglip_text.embed_texts(["cat"], str(path))
     with pytest.raises(FoproError, match="cannot be read as a tokenizer"):
-        siglip_text.tokenize(["cat"], tmp_path / "tokenizer.json")
+        siglip_text.load_tokenizer(tmp_path / "tokenizer.json")
     with pytest.raises(FoproError, match="only 3 rows"):
         weights.read_rows(path, "table", np.array([0, 3]))
