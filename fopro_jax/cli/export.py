@@ -1,8 +1,10 @@
 """`fopro export`."""
 
 import argparse
+from pathlib import Path
 
 from fopro_jax.cli.options import Commands, add_run, add_source, source
+from fopro_jax.errors import FoproError
 
 
 def register(commands: Commands) -> None:
@@ -16,7 +18,11 @@ def register(commands: Commands) -> None:
     add("--list", metavar="FILE", help="the cleaned images, as a CSV of path and label")
     add("--links", metavar="DIR", help="the cleaned images, as class folders of symbolic links")
     add("--copies", metavar="DIR", help="the cleaned images, as class folders of copies")
-    add("--model", metavar="FILE", help="the model, as a serialised jax.export function")
+    add("--model", metavar="FILE", help="the model, as FILE.onnx, or as FILE.jax for jax.export")
+    parser.add_argument(
+        "--size",
+        help="of an ONNX model: full (the default), medium (8-bit weights) or small (under 50 MB)",
+    )
     add_source(parser, "web", "the run's web files, if they have moved")
     parser.set_defaults(run=run)
 
@@ -25,9 +31,11 @@ def run(args: argparse.Namespace) -> None:
     if args.model is not None:
         from fopro_jax.model.classifier import load
 
-        load(args.run_folder).export(args.model)
-        print(f"Wrote {args.model}.")
+        load(args.run_folder).export(args.model, size=args.size or "full")
+        print(f"Wrote {args.model} ({Path(args.model).expanduser().stat().st_size / 1e6:.1f} MB).")
         return
+    if args.size is not None:
+        raise FoproError("--size is for --model FILE.onnx. Leave it out.")
     from fopro_jax.jobs.export_cleaned import FORMS, export_cleaned
 
     form = next(form for form in FORMS if getattr(args, form) is not None)

@@ -19,6 +19,7 @@ from fopro_jax.errors import FoproError
 from fopro_jax.formats.paths import check_unused, check_utf8
 from fopro_jax.model import editing
 from fopro_jax.model.evaluation import Evaluation, top_classes
+from fopro_jax.model.export import write_export
 from fopro_jax.model.linear_head import LinearHead
 from fopro_jax.model.model import Model, Output
 from fopro_jax.model.seen import Seen
@@ -163,14 +164,13 @@ class Classifier:
         save_model(self.model, run)
         seen.save(run)
 
-    def export(self, file: str | Path) -> None:
-        """Writes a new file that holds the model as one serialised `jax.export` function."""
-        from fopro_jax.model.export import export_model
+    def export(self, file: str | Path, *, size: str = "full") -> None:
+        """Writes the whole model as one new file: ONNX if it ends in .onnx, else `jax.export`.
 
-        path = check_unused(file)
-        serialised = export_model(self.model).serialize()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(serialised)
+        Args:
+            size: For ONNX: "full", "medium" with 8-bit weights, or "small", under 50 MB.
+        """
+        write_export(self.model, file, size)
 
     def _run(self, items: list[Any], description: str) -> Iterator[Output | UnreadableImage]:
         # A stream of photos that are seen once would only push useful features out of the cache.

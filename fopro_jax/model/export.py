@@ -1,63 +1,71 @@
-"""A model as one `jax.export` function, which needs JAX but not this package."""
+"""Writes a model as one file that runs without this package: ONNX, or `jax.export`."""
 
 import json
+import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fopro_jax.data.views import CLOSE_FRACTION, WIDE
-from fopro_jax.encoders.registry import create_encoder
-from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.errors import FoproError
+from fopro_jax.formats.paths import check_unused
 from fopro_jax.model.model import Model
+from fopro_jax.model.traceable import answers, any_images, encode
 from fopro_jax.precision import products
+
+SIZES = ("full", "medium", "small")
+# Extensions that promise a format which nothing here writes.
+_OTHER_FORMATS = re.compile(
+    r"\.(ckpt|engine|gguf|gz|h5|hdf5|joblib|json|keras|litert|mlmodelc?|mlpackage|msgpack|np[yz]|"
+    r"ort|pb|pickle|pkl|plan|pt[2ehl]?|safetensors|tar|tf|tflite|torchscript|trt|xml|zip)"
+)
+
+
+def write_export(model: Model, file: str | Path, size: str) -> None:
+    """Writes a new file, whole or not at all, in the format that its extension names."""
+    path = check_unused(file)
+    extension = path.suffix.lower()
+    if _OTHER_FORMATS.fullmatch(extension):
+        raise FoproError(
+            f"A model cannot be exported as {extension}. Name the file .onnx for ONNX, or .jax for "
+            "a jax.export function."
+        )
+    if size not in SIZES:
+        raise FoproError(f"There is no size {size!r}. Choose from: {', '.join(SIZES)}.")
+    if size != "full" and extension != ".onnx":
+        raise FoproError(f"Only ONNX comes in the {size} size. Name the file .onnx.")
+    if path.is_dir():
+        raise FoproError(f"{path} is a folder. Give the name of a new file.")
+    content = _as_onnx(model, size) if extension == ".onnx" else export_model(model).serialize()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _as_onnx(model: Model, size: str) -> bytes:
+    try:
+        from fopro_jax.model.to_onnx.conversion import to_onnx
+    except ModuleNotFoundError as error:
+        raise FoproError(
+            f"Writing ONNX needs the `onnx` extra, and {error.name} is not installed. Run "
+            "`pip install onnx onnxruntime`."
+        ) from error
+    return to_onnx(model, size)
 
 
 def export_model(model: Model) -> jax.export.Exported:
-    """From whole RGB images, uint8[B, H, W, 3] of any size, to a dict.
-
-    Its keys are `probabilities` [B, C], `unknown` bool[B] and `class_names`, the bytes of a JSON
-    list.
-    """
+    """From `any_images` to `answers` and `class_names`, the bytes of a JSON list."""
     names = np.frombuffer(json.dumps(model.class_names).encode(), np.uint8)
 
     def classify(images: jax.Array) -> dict[str, jax.Array]:
         with products("float32"):
-            output = model.answer([encode(encoder, images) for encoder in model.encoders])
-        return {
-            "probabilities": jax.nn.softmax(output.logits),
-            "unknown": output.strangeness > 0,
-            "class_names": jnp.asarray(names),
-        }
+            parts = [encode(encoder, images) for encoder in model.encoders]
+            return answers(model, parts) | {"class_names": jnp.asarray(names)}
 
-    images = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, height, width, 3"), jnp.uint8)
-    return jax.export.export(jax.jit(classify), platforms=("cpu", "cuda", "rocm", "tpu"))(images)
-
-
-def encode(frozen: FrozenEncoder, images: jax.Array) -> jax.Array:
-    """`FrozenEncoder.encode` in JAX. uint8[B, H, W, 3] -> [B, D]."""
-    encoder = create_encoder(frozen.name)
-    settings = frozen.image_size, frozen.crop_fraction, encoder.resampling, frozen.crops_wide
-    views = (fixed_view(images, name, *settings) for name in frozen.views)
-    features = [encoder.apply(frozen.variables, encoder.normalize(view)) for view in views]
-    return jnp.mean(jnp.array(features), axis=0)
-
-
-def fixed_view(
-    images: jax.Array, name: str, size: int, crop_fraction: float, resampling: str, crops_wide: bool
-) -> jax.Array:
-    """`views.fixed_view` in JAX. Like Pillow, it resizes across, rounds, and then resizes down."""
-    lengths = [jnp.array(length, jnp.float32) for length in images.shape[1:3]]
-    side = jnp.minimum(*lengths) * crop_fraction * (CLOSE_FRACTION if name == "close" else 1)
-    is_wide = jnp.maximum(*lengths) > WIDE * jnp.minimum(*lengths)
-    is_whole = (name == "whole") | (is_wide & (not crops_wide))
-    view = images.astype(jnp.float32)
-    for axis in (2, 1):
-        length = lengths[axis - 1]
-        kept = jnp.where(is_whole, length, side)
-        scale = (size / kept)[None]
-        shape = (*view.shape[:axis], size, *view.shape[axis + 1 :])
-        shift = -(length - kept) / 2 * scale
-        view = jax.image.scale_and_translate(view, shape, (axis,), scale, shift, resampling)
-        view = jnp.floor(view + 0.5).clip(0, 255)
-    return (view[:, :, ::-1] if name == "mirror" else view).astype(jnp.uint8)
+    platforms = ("cpu", "cuda", "rocm", "tpu")
+    return jax.export.export(jax.jit(classify), platforms=platforms)(any_images())

@@ -15,7 +15,7 @@ from fopro_jax.cli.main import main
 from fopro_jax.data import views
 from fopro_jax.data.sources import open_images
 from fopro_jax.encoders.registry import create_encoder
-from fopro_jax.model import export
+from fopro_jax.model import traceable
 from fopro_jax.model.linear_head import LinearHead
 
 WITHOUT_THE_PACKAGE = """
@@ -66,7 +66,7 @@ def test_the_exported_views_are_pillows(view, resampling, crops_wide):
     pixels = np.random.default_rng(0).integers(256, size=(45, 70, 3), dtype=np.uint8)
     theirs = views.fixed_view(Image.fromarray(pixels), view, 32, 0.875, resampling, crops_wide)
     ours = jax.jit(
-        lambda images: export.fixed_view(images, view, 32, 0.875, resampling, crops_wide)
+        lambda images: traceable.fixed_view(images, view, 32, 0.875, resampling, crops_wide)
     )(pixels[None])[0]
     gaps = np.abs(np.asarray(ours, int) - theirs)
     assert gaps.max() <= 1

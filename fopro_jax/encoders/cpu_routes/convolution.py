@@ -1,10 +1,13 @@
 """Convolution and max pooling, by routes that avoid XLA's slow paths on CPUs.
 
-Accelerators get XLA's own operations. All routes compute the same function.
+Accelerators and exports get XLA's own operations. All routes compute the same function.
 """
 
+import contextlib
+import contextvars
 import itertools
 import math
+from collections.abc import Iterator
 from functools import partial, reduce
 
 import flax.linen as nn
@@ -14,10 +17,26 @@ import numpy as np
 
 from fopro_jax.encoders.cpu_routes import winograd
 
+_IS_PORTABLE = contextvars.ContextVar("is_portable", default=False)
+
+
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """What is traced in here takes none of these routes, as it may run anywhere."""
+    token = _IS_PORTABLE.set(True)
+    try:
+        yield
+    finally:
+        _IS_PORTABLE.reset(token)
+
+
+def _takes_cpu_routes() -> bool:
+    return jax.default_backend() == "cpu" and not _IS_PORTABLE.get()
+
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Convolves x [B, H, W, I] with kernel [K, K, I, O], padding each side with K // 2 zeros."""
-    if jax.default_backend() != "cpu":
+    if not _takes_cpu_routes():
         return _xla_convolve(x, kernel, stride)
     size, output_side = len(kernel), -(-max(x.shape[1:3]) // stride)
     if size == 1:
@@ -123,7 +142,7 @@ _convolve_large.defvjp(_convolve_large_forward, _convolve_large_backward)
 
 def max_pool(x: jax.Array, size: int = 2, padding: int = 0) -> jax.Array:
     """Max pooling of x [B, H, W, C] with stride 2, over windows of 2 or 3 pixels a side."""
-    if jax.default_backend() != "cpu":
+    if not _takes_cpu_routes():
         return nn.max_pool(x, (size, size), (2, 2), [(padding, padding)] * 2)
     return _max_pool(x, size, padding, x.shape[1:3])
 

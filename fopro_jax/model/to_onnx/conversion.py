@@ -1,0 +1,52 @@
+"""From a model to the bytes of a checked ONNX file. docs/shipping.md describes the file."""
+
+import json
+from typing import Any
+
+import jax
+import onnx
+
+from fopro_jax.errors import FoproError
+from fopro_jax.model import traceable
+from fopro_jax.model.model import Model
+from fopro_jax.model.narrowing import with_first_encoder
+from fopro_jax.model.to_onnx import shrinking
+from fopro_jax.model.to_onnx.checking import check
+from fopro_jax.model.to_onnx.translation import translate
+
+SMALL_BYTES = 50_000_000
+_MOST_BYTES = 2_000_000_000  # Protocol buffers end at 2 GiB.
+
+
+def to_onnx(model: Model, size: str) -> bytes:
+    """`size` is one of `export.SIZES`."""
+    model = with_first_encoder(model) if size == "small" else model
+    arrays = jax.tree.leaves([model.head, [one.variables for one in model.encoders]])
+    if (total := sum(getattr(array, "nbytes", 0) for array in arrays)) > _MOST_BYTES:
+        raise FoproError(
+            f"This model has {total / 1e9:.1f} GB of weights, and one ONNX file holds 2 GB. "
+            "Export it to a .jax file."
+        )
+    features = [f"features_{place}" for place in range(len(model.encoders))]
+
+    def classify(images: jax.Array) -> dict[str, Any]:
+        parts = [traceable.encode(encoder, images) for encoder in model.encoders]
+        return traceable.answers(model, parts) | dict(zip(features, parts, strict=True))
+
+    exported = translate(classify, images=traceable.any_images())
+    del exported.graph.output[: len(features)]  # They sort first. Only the check needs them.
+    onnx.helper.set_model_props(exported, {"class_names": json.dumps(model.class_names)})
+    bits = 32
+    if size != "full":
+        is_tight = size == "small" and shrinking.float_count(exported.graph) > 0.95 * SMALL_BYTES
+        coarse = shrinking.inner_matrices(exported.graph, features[-1]) if is_tight else []
+        shrinking.shrink(exported, coarse)
+        bits = 4 if coarse else 8
+    if size == "small" and (total := exported.ByteSize()) >= SMALL_BYTES:
+        raise FoproError(
+            f"With its {len(model.places):,} classes this model shrinks only to {total / 1e6:.1f} "
+            f"MB, not under {SMALL_BYTES / 1e6:.0f}. Export the medium size, or train with the "
+            "light config, whose encoder is smaller."
+        )
+    check(exported, features, model, bits)
+    return exported.SerializeToString()
