@@ -88,7 +88,7 @@ class Evidence:
         # Being wrong goes with a look, and one picture's measures are noisy.
         shown = pick(self.candidates, best)
         alike = self.neighbours.among(shown)
-        values = (values + alike.average(values, values)) / 2
+        values = (values + alike.average(np.nan_to_num(values), values)) / 2
         # Where no name speaks for a look that is rare in its folder, the photos do.
         with_photos = values[:, encoders]
         ranks = ranks_in_class(-np.nan_to_num(with_photos), shown) / np.bincount(shown)[shown]

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from fopro_jax.data.roster import OUTLIER, Reason
+from fopro_jax.recipe.evidence import gather_evidence
+from fopro_jax.recipe.likeness import Space
 from fopro_jax.studies.truth import calibration_error
 from tests.recipe.world import World, answering, f1, verdicts
 
@@ -119,3 +121,11 @@ def test_photos_that_say_nothing_condemn_no_look():
     labels = world.each(60)
     world.real_means = world.directions(world.classes)
     assert np.mean(verdicts(world.rows(world.web(labels), labels, 4)).labels != labels) < 0.02
+
+
+def test_a_class_with_no_name_does_not_take_its_neighbours_names_away():
+    world = World()
+    web, names = world.scrape(10), world.names() * (np.arange(8) > 0)[:, None]
+    evidence = gather_evidence(Space.of(web), web.take(slice(0)), names, names[:0])
+    measures = evidence.measures(np.zeros(len(web), int), np.ones(evidence.candidates.shape))
+    assert (np.isnan(measures.values[:, 0]) == (web.labels == 0)).all()
