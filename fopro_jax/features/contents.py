@@ -30,7 +30,7 @@ def content_ids(images: ImageSet) -> list[str]:
 
 
 def digests(images: ImageSet, rows: Iterable[int]) -> list[bytes]:
-    """Of these rows, and b"" where a file cannot be read. It reads those that the set has not."""
+    """By row, and b"" for a file that cannot be read. It reads only those not yet known."""
     known, paths = images.digests, images.paths
     rows = list(rows)
     unread = np.array([row for row in rows if paths[row] not in known], int)

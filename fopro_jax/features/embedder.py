@@ -1,4 +1,4 @@
-"""Runs an encoder's frozen blocks over fixed views of many images, once for each image."""
+"""Runs encoders' frozen blocks over fixed views of many images, once for each image."""
 
 import contextlib
 import dataclasses
@@ -76,6 +76,7 @@ class Embedder:
             return np.memmap(file, dtype, "r", shape=shape), readable
 
     def product(self, view: str) -> Product:
+        """The output for one of `FIXED_VIEWS`, for `sweep` to make."""
         mark = b"" if self.crops_wide or view == "whole" else b" unless wide"
         make = FixedView(
             view, self.image_size, self.crop_fraction, self.encoder.resampling, self.crops_wide

@@ -94,13 +94,8 @@ class _Sweep:
         self, rows: np.ndarray, wanted: np.ndarray, description: str
     ) -> Generator[Values, None, None]:
         """Makes and caches the `wanted` products, bool[rows, products], of these rows."""
-        images, products = self.images, self.products
-        on_cpu = jax.default_backend() == "cpu"
-        # Each size is a program to compile, so a few images are padded to a power of two.
-        sizes = [one.network.call_size for one in products if one.network] or [PIECE]
-        size = min(*sizes, 1 << (len(images) - 1).bit_length())
-        piece = min(size, PIECE)
-        size -= size % piece
+        images, products, size = self.images, self.products, self._call_size
+        piece, on_cpu = min(size, PIECE), jax.default_backend() == "cpu"
         runs = [
             one.network.runner(size) if one.network and is_wanted else None
             for one, is_wanted in zip(products, wanted.any(axis=0), strict=True)
@@ -155,6 +150,13 @@ class _Sweep:
                 wanted = np.arange(len(self.products))[None] < count
                 (values,) = self.make(np.array([row]), wanted, "")
             yield values[:count] if isinstance(values, list) else values
+
+    @property
+    def _call_size(self) -> int:
+        """Whole pieces. Each size is a program to compile, so few images get a power of two."""
+        sizes = [one.network.call_size for one in self.products if one.network] or [PIECE]
+        size = min(*sizes, 1 << (len(self.images) - 1).bit_length())
+        return size - size % min(size, PIECE)
 
     def _held(self, digests: list[bytes]) -> np.ndarray:
         held = np.zeros((len(digests), len(self.products)), bool)

@@ -37,7 +37,7 @@ SKETCH = np.dtype(
 )
 SKETCH_RECIPE = "sketch 2"  # Runs store it with their sketches. Change it when `sketch` changes.
 NO_GROUP = -1
-DECODE_SIDE = 256
+DECODE_SIDE = 256  # A JPEG then mostly decodes at the scale that the encoders need.
 
 _CHUNK = 2048
 

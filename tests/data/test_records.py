@@ -1,6 +1,8 @@
 """TFRecord lists and TFDS sets, all made here."""
 
+import functools
 import io
+import itertools
 import json
 import pickle
 import random
@@ -12,7 +14,9 @@ import sys
 import pytest
 from PIL import Image
 
+from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
+from fopro_jax.data.parallel import load_in_order
 from fopro_jax.data.records import masked_checksum
 from fopro_jax.data.sources import open_images
 from fopro_jax.errors import FoproError
@@ -143,6 +147,10 @@ def test_tfds(data_dirs, format):
     images = open_images("tfds:shades", data_dirs / format)
     assert images.class_names == ("zebra", "ant")
     copy = pickle.loads(pickle.dumps(images))
+    if format == "array_record":
+        read = functools.partial(ImageSet.read_digests, images.for_workers())
+        found = load_in_order(read, range(6), list.pop, piece=3, workers=1)
+        assert list(itertools.chain(*found)) == images.read_digests(range(6))
     numbers = [decode_image(copy.read(i)).getpixel((0, 0))[0] // 10 for i in range(len(images))]
     assert sorted(numbers) == list(range(6))
     assert images.labels.tolist() == [number % 2 for number in numbers]
