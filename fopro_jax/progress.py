@@ -28,6 +28,8 @@ def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> t
     One with no description stays hidden.
     """
     is_quiet = logging.getLogger("fopro_jax").level > logging.INFO
+    # Asking a lone process for its index would start the accelerator.
+    is_other_host = jax.distributed.is_initialized() and jax.process_index() > 0
     return _Bar(
         desc=description,
         total=total,
@@ -36,5 +38,5 @@ def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> t
         delay=1,
         miniters=1,
         mininterval=0.2 if sys.stderr.isatty() else 5,
-        disable=is_quiet or not description or not total or jax.process_index() > 0,
+        disable=is_quiet or not description or not total or is_other_host,
     )

@@ -21,7 +21,7 @@ class Network(Protocol):
         """How many images it should get at a time."""
 
     def runner(self, size: int) -> Run:
-        """For up to `size` images at a time. Threads may share it."""
+        """For up to `size` images at a time. Threads may share it. The first one may be slow."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

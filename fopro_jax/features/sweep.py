@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -96,14 +97,13 @@ class _Sweep:
         """Makes and caches the `wanted` products, bool[rows, products], of these rows."""
         images, products, size = self.images, self.products, self._call_size
         piece, on_cpu = min(size, PIECE), jax.default_backend() == "cpu"
-        runs = [
-            one.network.runner(size) if one.network and is_wanted else None
-            for one, is_wanted in zip(products, wanted.any(axis=0), strict=True)
-        ]
+        networks = [one.network for one in products]
         lines = np.column_stack([rows, wanted]).astype(np.int32)
         # On a CPU a network keeps every core busy, and needs few images for it.
         workers = 0
-        if isinstance(images, ImageSet) and not (on_cpu and any(runs)):
+        if isinstance(images, ImageSet) and not (
+            on_cpu and any(compress(networks, wanted.any(axis=0)))
+        ):
             workers = workers_for(wanted.sum(axis=0) @ [one.python_seconds for one in products])
             images = images.for_workers() if workers else images
         load = functools.partial(make_products, _opener(images), [one.make for one in products])
@@ -115,9 +115,12 @@ class _Sweep:
             stack.callback(pool.shutdown, cancel_futures=True)
 
             def start(pieces: list[Made]) -> tuple[list[Any], list[Future[list[bytes]]]]:
-                return [outcome for made in pieces for outcome in made.outcomes], [
-                    pool.submit(_finish, run, place, pieces) for place, run in enumerate(runs)
-                ]
+                columns = []
+                for place, network in enumerate(networks):
+                    has_input = any(len(made.joined[place]) for made in pieces)
+                    run = network.runner(size) if network and has_input else None
+                    columns.append(pool.submit(_finish, run, place, pieces))
+                return [outcome for made in pieces for outcome in made.outcomes], columns
 
             rounds = load_in_order(
                 load, lines, start, piece=piece, group=size // piece, ahead=calls, workers=workers
@@ -181,7 +184,7 @@ def _finish(run: Run | None, place: int, pieces: list[Made]) -> list[bytes]:
     """One product of each image in these pieces, and b"" where none was made."""
     joined = np.concatenate([np.asarray(made.joined[place]) for made in pieces])
     lengths = np.concatenate([made.lengths[:, place] for made in pieces])
-    if run and len(joined):
+    if run:
         outputs = iter(run(joined))
         return [next(outputs).tobytes() if length else b"" for length in lengths.tolist()]
     return [part.tobytes() for part in np.split(joined, np.cumsum(lengths)[:-1])]

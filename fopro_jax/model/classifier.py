@@ -128,20 +128,20 @@ class Classifier:
         if not name.strip():
             raise FoproError("The new class needs a name.")
         items, place = _listed(images), editing.find_class(self.model, name)
-        photos, files = [], []
+        photos, readable = [], []
         for item, output in zip(items, self._run(items, "Encoding photos"), strict=True):
             if isinstance(output, UnreadableImage):
                 logger.warning("Skipping %s: %s.", item, output)
             else:
                 photos.append(output.features)
-                files.append(_as_file(item))
+                readable.append(item)
         if items and not photos:
             raise FoproError(f"There is no readable photo of {name!r}. Give at least one.")
         if place is None:
             model = editing.add_class(self.model, name, np.array(photos), use_name)
         else:
             model = editing.add_photos(self.model, place, np.array(photos))
-        added = Seen.of_files(files)
+        added = Seen.of_files(map(_as_file, readable))
         return Classifier(model, lambda: self.seen().joined(added))
 
     def remove_class(self, name: str) -> "Classifier":

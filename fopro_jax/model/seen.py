@@ -2,7 +2,7 @@
 
 import itertools
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,11 +33,11 @@ class Seen(NamedTuple):
         return cls(np.array(contents, _CONTENT), sketches[-MOST_SKETCHES:])
 
     @classmethod
-    def of_files(cls, files: Sequence[bytes]) -> "Seen":
-        sketches = np.frombuffer(
-            b"".join(duplicates.sketch(Picture(file)) for file in files), duplicates.SKETCH
-        )
-        return cls.of(list(map(content_of, files)), sketches)
+    def of_files(cls, files: Iterable[bytes]) -> "Seen":
+        """It holds one file at a time."""
+        made = [(content_of(file), duplicates.sketch(Picture(file))) for file in files]
+        sketches = np.frombuffer(b"".join(sketch for _, sketch in made), duplicates.SKETCH)
+        return cls.of([content for content, _ in made], sketches)
 
     def joined(self, other: "Seen") -> "Seen":
         return Seen.of(*map(np.concatenate, zip(self, other, strict=True)))

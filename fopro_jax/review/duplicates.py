@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from PIL import Image
-from scipy.cluster.hierarchy import DisjointSet
 
 from fopro_jax.data.images import FORMATS
 from fopro_jax.data.picture import Picture
@@ -60,6 +59,8 @@ def group_copies(sketches: np.ndarray | DiskRows) -> np.ndarray:
 
     A row of zeros stands for an unreadable file.
     """
+    from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and only needed here.
+
     distinct, twins = _distinct(sketches)
     groups = DisjointSet()  # Of only those that have a copy, since a member takes 300 bytes.
 

@@ -22,7 +22,7 @@ class Inverter:
     """A network of single pixels, which notes how it is used."""
 
     call_size: int
-    compiled: int = 0
+    compiled: bool = False
     calls: list[int] = dataclasses.field(default_factory=list)
 
     def runner(self, size):
@@ -31,7 +31,7 @@ class Inverter:
             assert len(inputs) <= 3 * size <= 3 * self.call_size
             return ~inputs.reshape(-1, 3)
 
-        self.compiled += 1
+        self.compiled = True
         return run
 
 
@@ -94,7 +94,7 @@ def test_a_job_reads_and_decodes_each_file_once(folder, monkeypatch):
     monkeypatch.setattr(stores, "read_file", lambda f: counts["reads"].append(f) or read(f))
     monkeypatch.setattr(reader, "_flatten", lambda x: counts["decodes"].append(x) or flatten(x))
     (folder / "cat/070.png").unlink()
-    for reads, decodes, compiled in (149 + module._PROBES, 149, 1), (149, 0, 0):
+    for reads, decodes, compiled in (149 + module._PROBES, 149, True), (149, 0, False):
         images, network = open_source(folder), Inverter(4)
         counts.clear()
         first, second = products(network)
