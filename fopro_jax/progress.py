@@ -11,13 +11,14 @@ from tqdm.auto import tqdm
 class _Bar(tqdm):
     """Its clock starts at the first update, which has waited for compiling and for workers."""
 
+    n: float
     _has_started = False
 
     def update(self, n: float | None = 1) -> bool | None:
         if self._has_started or self.disable:
             return super().update(n)
         self._has_started = True
-        self.initial = self.last_print_n = self.n = self.n + n
+        self.initial = self.last_print_n = self.n = self.n + (n or 0)
         self.start_t = self.last_print_t = time.time()
         return None
 

@@ -55,7 +55,7 @@ def sweep(
         }
         job = _Sweep(_as_set(images), every, caches)
         lacks = job.lacking()
-        has_work = lacks.any(axis=1)
+        has_work = lacks.max(axis=1)
         fresh = job.make(np.flatnonzero(has_work), lacks[has_work], description)
         stack.callback(fresh.close)
         for start in range(0, len(images), _BLOCK):
@@ -97,14 +97,12 @@ class _Sweep:
         """Makes and caches the `wanted` products, bool[rows, products], of these rows."""
         images, products, size = self.images, self.products, self._call_size
         piece, on_cpu = min(size, PIECE), jax.default_backend() == "cpu"
-        networks = [one.network for one in products]
+        networks, counts = [one.network for one in products], wanted.sum(axis=0)
         lines = np.column_stack([rows, wanted]).astype(np.int32)
         # On a CPU a network keeps every core busy, and needs few images for it.
         workers = 0
-        if isinstance(images, ImageSet) and not (
-            on_cpu and any(compress(networks, wanted.any(axis=0)))
-        ):
-            workers = workers_for(wanted.sum(axis=0) @ [one.python_seconds for one in products])
+        if isinstance(images, ImageSet) and not (on_cpu and any(compress(networks, counts))):
+            workers = workers_for(counts @ [one.python_seconds for one in products])
             images = images.for_workers() if workers else images
         load = functools.partial(make_products, _opener(images), [one.make for one in products])
         # Calls side by side fill a CPU's cores better than one call spread over them does. On an
@@ -145,8 +143,8 @@ class _Sweep:
                     if isinstance(values, list) and not values[place]
                 ]
                 found = self.caches[product.recipe].get_many([key for _, key in gaps])
-                for (values, _), value in zip(gaps, found, strict=True):
-                    values[place] = value or b""
+                for (gapped, _), value in zip(gaps, found, strict=True):
+                    gapped[place] = value or b""
         for row, values in zip(rows, block, strict=True):
             # A cached value may be damaged or trimmed away, or its file may have changed since.
             if isinstance(values, list) and not all(values[:count]):

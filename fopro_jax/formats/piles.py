@@ -12,7 +12,8 @@ _MOST_IN_MEMORY = 2**26
 
 def deal(chunks: Iterable[tuple[np.ndarray, np.ndarray]], count: int) -> Iterator[np.ndarray]:
     """Chunks of (records [n], the pile of each) -> the piles that got any, each in its order."""
-    with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, dir=scratch_dir()) as file:
+    folder = str(scratch_dir() or tempfile.gettempdir())
+    with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, dir=folder) as file:
         bounds = []
         for records, piles in chunks:
             sizes = np.bincount(piles, minlength=count) * records.itemsize

@@ -53,7 +53,7 @@ class Seen(NamedTuple):
         if len(self.contents):
             found |= np.isin(np.array(content_ids(images), _CONTENT), self.contents)
         if len(self.sketches):
-            records, copied = sketch_each(images), []
+            records, copied = (one.data for one in sketch_each(images)), []
             while chunk := b"".join(itertools.islice(records, MOST_SKETCHES)):
                 sketches = np.frombuffer(chunk, duplicates.SKETCH)
                 copied.append(remembered(duplicates.find_copies_of, sketches, self.sketches))
