@@ -144,12 +144,12 @@ def test_their_checkpoint_resumes_on_one_device(two_hosts, shrunk, tmp_path, mon
 
 
 def test_each_host_reads_its_share_and_only_the_first_writes(two_hosts):
-    # The first host ends by hashing them all, to leave out those that trained.
-    everyone = read_json(two_hosts[0] / "outcome.json")["tested"][-19:]
-    assert len(set(everyone)) == 19
+    # The first host ends by hashing the other's share, to leave out those that trained.
+    first, second = (read_json(folder / "outcome.json")["tested"] for folder in two_hosts)
+    assert len(first) == len(set(first)) == 19
+    assert sorted(first[10:]) == sorted(second)
     for host, folder in enumerate(two_hosts):
         outcome = read_json(folder / "outcome.json")
-        assert sorted(outcome["tested"]) == sorted(everyone[host::2] + everyone * (host == 0))
         assert outcome["rows"] == [[row, row] for row in range(7)]
         assert (folder / "out").read_text().count("Test accuracy") == (0 if host else 3)
     assert len({row["path"] for row in verdicts(two_hosts[0] / "run")}) == 31
