@@ -3,8 +3,8 @@
     python -m benchmarks.shipping RUN --test TEST --keep FOLDER
     python -m benchmarks.shipping RUN --keep FOLDER              # Size and time only.
 
-Exports that FOLDER already holds are used again. The time is the median CPU time for a 640 x 480 photo
-on one thread, with the session open.
+Exports that FOLDER already holds are used again. The time is the median CPU time for a 640 x 480
+photo on one thread, with the session open.
 """
 
 import argparse

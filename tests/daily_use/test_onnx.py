@@ -74,7 +74,7 @@ def test_a_released_run_exports(run, size, tmp_path):
     assert len(set(labels)) >= 3
 
 
-def test_small_keeps_the_first_encoder_in_4_bits_or_says_why_not(task, tmp_path, monkeypatch):
+def test_small_keeps_the_first_encoder_in_4_bits(task, tmp_path, monkeypatch):
     tiny = dataclasses.replace(
         registry.ENCODERS["siglip2_base"], module=SiglipVision(width=128, depth=1)
     )
@@ -84,12 +84,9 @@ def test_small_keeps_the_first_encoder_in_4_bits_or_says_why_not(task, tmp_path,
     classifier, file = fopro.load(tmp_path / "run"), tmp_path / "small.onnx"
     assert len(classifier.model.encoders) == 2
 
-    monkeypatch.setattr(conversion, "SMALL_BYTES", 1000)
-    with pytest.raises(fopro.FoproError, match="shrinks only to"):
-        classifier.export(file, size="small")
-    monkeypatch.setattr(conversion, "SMALL_BYTES", 500_000)
+    monkeypatch.setattr(conversion, "SMALL_BYTES", 450_000)
     classifier.export(file, size="small")
-    assert file.stat().st_size < 500_000
+    assert file.stat().st_size < 450_000
     graph = onnx.load(file).graph
     assert "Conv" not in {node.op_type for node in graph.node}
     kinds = [x.data_type for x in graph.initializer if x.name.endswith(".codes")]
@@ -134,6 +131,12 @@ def test_a_mistake_is_refused(run, tmp_path, monkeypatch, capsys, words, message
     assert not list(tmp_path.iterdir())
 
 
+def test_a_model_that_cannot_be_small_is_refused(classifier, tmp_path, monkeypatch):
+    monkeypatch.setattr(conversion, "SMALL_BYTES", 1000)
+    with pytest.raises(fopro.FoproError, match="shrinks only to"):
+        classifier.export(tmp_path / "small.onnx", size="small")
+
+
 def test_without_the_extra_one_message_says_how_to_get_it(classifier, tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, conversion.__name__)
     monkeypatch.setitem(sys.modules, "onnx", None)
@@ -143,4 +146,5 @@ def test_without_the_extra_one_message_says_how_to_get_it(classifier, tmp_path, 
 
 def test_a_jax_export_carries_no_cpu_route(classifier):
     assert jax.default_backend() == "cpu"
-    assert export_model(classifier.model).mlir_module().count("= stablehlo.convolution(") == 4
+    exported = export_model(classifier.model)
+    assert exported.mlir_module().count("stablehlo.convolution") == 4 * len(exported.platforms)

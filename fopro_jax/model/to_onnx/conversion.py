@@ -38,8 +38,7 @@ def to_onnx(model: Model, size: str) -> bytes:
     onnx.helper.set_model_props(exported, {"class_names": json.dumps(model.class_names)})
     bits = 32
     if size != "full":
-        is_tight = size == "small" and shrinking.float_count(exported.graph) > 0.95 * SMALL_BYTES
-        coarse = shrinking.inner_matrices(exported.graph, features[-1]) if is_tight else []
+        coarse = shrinking.plan(exported, features[-1], SMALL_BYTES) if size == "small" else {}
         shrinking.shrink(exported, coarse)
         bits = 4 if coarse else 8
     if size == "small" and (total := exported.ByteSize()) >= SMALL_BYTES:

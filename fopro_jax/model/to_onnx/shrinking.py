@@ -1,7 +1,7 @@
 """Stores an ONNX model's weights in fewer bits, with standard operators that restore them."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +14,8 @@ from fopro_jax.model.to_onnx.samples import painted
 from fopro_jax.progress import progress_bar
 from fopro_jax.vectors import unit_rows
 
-_BLOCK = 128  # Inputs that share a 4-bit scale.
+_BLOCKS = (128, 256)  # Inputs that share a 4-bit scale. Fewer are more exact, and take more room.
+_NODE_BYTES = 200  # At most, for the nodes that restore an array.
 _SMALLEST = 512  # An array with fewer numbers stays as it is.
 _SAMPLES, _SAMPLE_SIDE = 16, 224
 
@@ -22,30 +23,43 @@ _SAMPLES, _SAMPLE_SIDE = 16, 224
 Packed = tuple[dict[str, np.ndarray], list[onnx.NodeProto]]
 
 
-def float_count(graph: onnx.GraphProto) -> int:
-    return sum(math.prod(tensor.dims) for tensor in filter(_is_large, graph.initializer))
+def plan(model: onnx.ModelProto, features: str, limit: int) -> dict[str, int]:
+    """The matrices that need 4 bits for the model to fit in `limit` bytes, and each one's block.
 
-
-def inner_matrices(graph: onnx.GraphProto, features: str) -> list[str]:
-    """The weights that bear 4 bits: those that lead to `features`, but for the first layer's."""
+    They come from those that lead to the output `features`. The first layer's keeps 8 bits, as its
+    errors pass through all the others.
+    """
+    graph, layers = model.graph, _layers(model.graph)
+    shapes = {tensor.name: tensor.dims for tensor in filter(_is_large, graph.initializer)}
     places = {node.output[0]: place for place, node in enumerate(graph.node)}
     end = places[graph.node[places[features]].input[0]]  # Outputs are only copies, made last.
-    shapes = {tensor.name: tensor.dims for tensor in filter(_is_large, graph.initializer)}
-    names = [x.input[1] for x in graph.node[:end] if x.op_type == "MatMul" and x.input[1] in shapes]
-    return [name for name in names[1:] if len(shapes[name]) == 2 and shapes[name][0] % _BLOCK == 0]
+    inner = [name for name in layers if name in shapes and places[layers[name].output[0]] <= end]
+    matrices = [name for name in inner[1:] if len(shapes[name]) == 2]
+
+    def size(name: str, blocks: dict[str, int]) -> float:
+        count = math.prod(shapes[name])
+        if name in blocks:
+            return count / 2 + 2 * count / blocks[name]
+        if name in layers:
+            return count + 4 * shapes[name][_output_axis(layers[name])]
+        return 2 * count
+
+    rest = model.ByteSize() + sum(_NODE_BYTES - 4 * math.prod(shape) for shape in shapes.values())
+    plans = [{}, *({x: k for x in matrices if shapes[x][0] % k == 0} for k in _BLOCKS)]
+    sizes = [rest + sum(size(name, blocks) for name in shapes) for blocks in plans]
+    return plans[np.argmin(np.maximum(sizes, limit))]
 
 
-def shrink(model: onnx.ModelProto, coarse: Collection[str] = ()) -> None:
-    """Gives the `coarse` matrices 4 bits, other layers' weights 8, and other large arrays 16."""
-    graph = model.graph
-    layers = {node.input[1]: node for node in graph.node if node.op_type in ("Conv", "MatMul")}
+def shrink(model: onnx.ModelProto, coarse: Mapping[str, int]) -> None:
+    """Gives the matrices of a `plan` 4 bits, other layers' weights 8, and other large arrays 16."""
+    graph, layers = model.graph, _layers(model.graph)
     moments = _input_moments(model, sorted({layers[name].input[0] for name in coarse}))
 
     def packed(name: str, values: np.ndarray) -> Packed:
         if name in coarse:
-            return _four_bits(name, values, moments[layers[name].input[0]])
+            return _four_bits(name, values, moments[layers[name].input[0]], coarse[name])
         if name in layers:
-            return _eight_bits(name, values, 0 if layers[name].op_type == "Conv" else -1)
+            return _eight_bits(name, values, _output_axis(layers[name]))
         return _sixteen_bits(name, values)
 
     large = [place for place, tensor in enumerate(graph.initializer) if _is_large(tensor)]
@@ -57,6 +71,15 @@ def shrink(model: onnx.ModelProto, coarse: Collection[str] = ()) -> None:
             for node in reversed(nodes):
                 graph.node.insert(0, node)
             bar.update()
+
+
+def _layers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    """Each product, by the name of its weights."""
+    return {node.input[1]: node for node in graph.node if node.op_type in ("Conv", "MatMul")}
+
+
+def _output_axis(layer: onnx.NodeProto) -> int:
+    return 0 if layer.op_type == "Conv" else -1
 
 
 def _is_large(tensor: onnx.TensorProto) -> bool:
@@ -84,14 +107,14 @@ def _eight_bits(name: str, weights: np.ndarray, output_axis: int) -> Packed:
     ]
 
 
-def _four_bits(name: str, weights: np.ndarray, moments: np.ndarray) -> Packed:
+def _four_bits(name: str, weights: np.ndarray, moments: np.ndarray, block: int) -> Packed:
     """ONNX Runtime fuses this with its MatMul, so the weights stay small in memory too."""
-    codes, scales = rounding.in_blocks(weights, moments, _BLOCK, 4)
+    codes, scales = rounding.in_blocks(weights, moments, block, 4)
     arrays = {f"{name}.codes": codes.astype(ml_dtypes.int4), f"{name}.half": scales}
     inputs = [f"{name}.codes", f"{name}.scales"]
     return arrays, [
         _to_float(f"{name}.half", f"{name}.scales"),
-        helper.make_node("DequantizeLinear", inputs, [name], axis=0, block_size=_BLOCK),
+        helper.make_node("DequantizeLinear", inputs, [name], axis=0, block_size=block),
     ]
 
 
