@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
     add("--model", metavar="FILE", help="the model, as FILE.onnx, or as FILE.jax for jax.export")
     parser.add_argument(
         "--size",
-        help="of an ONNX model: full (the default), medium (8-bit weights) or small (under 50 MB)",
+        help="of an ONNX model: full (the default), or small for under 50 MB",
     )
     add_source(parser, "web", "the run's web files, if they have moved")
     parser.set_defaults(run=run)

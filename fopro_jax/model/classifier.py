@@ -168,7 +168,7 @@ class Classifier:
         """Writes the whole model as one new file: ONNX if it ends in .onnx, else `jax.export`.
 
         Args:
-            size: For ONNX: "full", "medium" with 8-bit weights, or "small", under 50 MB.
+            size: For ONNX: "full", or "small" for a file under 50 MB.
         """
         write_export(self.model, file, size)
 

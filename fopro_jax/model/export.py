@@ -14,7 +14,7 @@ from fopro_jax.model.model import Model
 from fopro_jax.model.traceable import answers, any_images, encode
 from fopro_jax.precision import products
 
-SIZES = ("full", "medium", "small")
+SIZES = ("full", "small")
 # Extensions that promise a format which nothing here writes.
 _OTHER_FORMATS = re.compile(
     r"\.(ckpt|engine|gguf|gz|h5|hdf5|joblib|json|keras|litert|mlmodelc?|mlpackage|msgpack|np[yz]|"

@@ -65,7 +65,7 @@ def test_the_file_holds_edited_classes_and_takes_any_size(
     assert list(file.parent.iterdir()) == [file]
 
 
-@pytest.mark.parametrize(("run", "size"), [("run", "full"), ("project/added", "medium")])
+@pytest.mark.parametrize(("run", "size"), [("run", "full"), ("project/added", "small")])
 def test_a_released_run_exports(run, size, tmp_path):
     file = tmp_path / "model.onnx"
     assert main(["export", str(RELEASED / run), "--model", str(file), "--size", size]) == 0

@@ -36,16 +36,18 @@ def to_onnx(model: Model, size: str) -> bytes:
     exported = translate(classify, images=traceable.any_images())
     del exported.graph.output[: len(features)]  # They sort first. Only the check needs them.
     onnx.helper.set_model_props(exported, {"class_names": json.dumps(model.class_names)})
-    bits = 32
-    if size != "full":
-        coarse = shrinking.plan(exported, features[-1], SMALL_BYTES) if size == "small" else {}
-        shrinking.shrink(exported, coarse)
-        bits = 4 if coarse else 8
-    if size == "small" and (total := exported.ByteSize()) >= SMALL_BYTES:
-        raise FoproError(
-            f"With its {len(model.places):,} classes this model shrinks only to {total / 1e6:.1f} "
-            f"MB, not under {SMALL_BYTES / 1e6:.0f}. Export the medium size, or train with the "
-            "light config, whose encoder is smaller."
-        )
+    bits = _make_small(exported, features[0]) if size == "small" else 32
     check(exported, features, model, bits)
     return exported.SerializeToString()
+
+
+def _make_small(exported: onnx.ModelProto, features: str) -> int:
+    """Returns the fewest bits that any weight now has."""
+    coarse = shrinking.plan(exported, features, SMALL_BYTES)
+    shrinking.shrink(exported, coarse)
+    if (total := exported.ByteSize()) >= SMALL_BYTES:
+        raise FoproError(
+            f"This model shrinks only to {total / 1e6:.1f} MB, not under {SMALL_BYTES / 1e6:.0f}. "
+            "Train with fewer classes, or with the light config, whose encoder is smaller."
+        )
+    return 4 if coarse else 8
