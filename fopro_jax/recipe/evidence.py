@@ -114,7 +114,7 @@ class Evidence:
             spread_limits=np.where((kinds == _NAME) | (kinds == _UNWANTED), spreads, np.nan),
             sums=sums,
             is_anchored=np.sum(sums[:, kinds == _WEB], axis=1) == 0,
-            slack=_SLACK * sums[:, kinds == _UNWANTED].any(axis=1),
+            slack=np.where(sums[:, kinds == _UNWANTED].any(axis=1), _SLACK, 0),
             floors=np.where(is_vouched, -1.0, -np.inf),
         )
 

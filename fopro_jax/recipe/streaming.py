@@ -62,14 +62,11 @@ def sample(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit`, with float32 products on any device."""
+    """`jax.jit`, with float32 products on any device.
 
-    def exact(*arguments: Any) -> Any:
-        with products("float32"):
-            return function(*arguments)
-
-    exact.__name__ = function.__name__
-    return jax.jit(exact, compiler_options=FUSED_SUMS, **options)
+    The setting goes around the call, or threads that differ in it would each trace anew.
+    """
+    return products("float32")(jax.jit(function, compiler_options=FUSED_SUMS, **options))
 
 
 def chunk_size(count: int, most: int | None = None) -> int:
