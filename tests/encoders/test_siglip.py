@@ -53,13 +53,10 @@ def test_the_towers_agree_on_colours(variables, monkeypatch):
     encoder, colours = registry.create_encoder(NAME), ["red", "green", "blue"]
     pixels = np.stack([Image.new("RGB", (64, 64), colour) for colour in colours])
     images = jax.jit(encoder.apply)(variables, encoder.normalize(pixels))
-    assert np.argmax(images @ siglip_text.embed_texts(colours, keep=True).T, 1).tolist() == [
-        0,
-        1,
-        2,
-    ]
+    texts = siglip_text.embed_texts(colours, keep=True)
+    assert np.argmax(images @ texts.T, 1).tolist() == [0, 1, 2]
     monkeypatch.delattr(siglip_text, "read_state_dict")  # A kept tower is not read again.
-    assert np.argmax(images @ siglip_text.embed_texts(["blue"], keep=True)[0]) == 2
+    np.testing.assert_allclose(siglip_text.embed_texts(["blue"], keep=True), texts[2:], atol=1e-5)
     siglip_text._load_and_keep.cache_clear()
 
 
