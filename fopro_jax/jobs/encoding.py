@@ -85,7 +85,7 @@ def encode_sets(
 
     def marked(features: np.ndarray | None) -> np.ndarray:
         """One more channel tells the other hosts whether the image could be read."""
-        return np.zeros(width + 1) if features is None else np.append(features, 1)
+        return np.zeros(width + 1) if features is None else np.append(features, [1])
 
     def chunks() -> Iterator[np.ndarray]:
         for role, images in sets.by_role.items():

@@ -93,6 +93,6 @@ def add_class(atlas: Atlas, photos: np.ndarray) -> Atlas:
         web_prototypes=np.concatenate([atlas.web_prototypes, prototype]),
         examples=np.concatenate([atlas.examples, photos], dtype=atlas.examples.dtype),
         labels=np.concatenate([atlas.labels, np.full(count, classes)], dtype=np.int32),
-        thresholds=np.append(atlas.thresholds, threshold).astype(np.float32),
-        handicaps=np.append(atlas.handicaps, handicap).astype(np.float32),
+        thresholds=np.append(atlas.thresholds, [threshold]).astype(np.float32),
+        handicaps=np.append(atlas.handicaps, [handicap]).astype(np.float32),
     )
