@@ -112,9 +112,9 @@ def _length(graph: Graph, length: Dimension) -> Value:
 
 def iota(graph: Graph, eqn: Equation) -> Value:
     shape, axis = eqn.params["shape"], eqn.params["dimension"]
-    steps = graph.add("Range", integers(0), _length(graph, shape[axis]), integers(1))
+    counted = graph.add("Range", integers(0), _length(graph, shape[axis]), integers(1))
     column = [shape[axis], *[1] * (len(shape) - axis - 1)]
-    steps = graph.reshape(graph.cast(steps, eqn.params["dtype"]), column[:1], column)
+    steps = graph.reshape(graph.cast(counted, eqn.params["dtype"]), column[:1], column)
     return steps if len(shape) == 1 else graph.add("Expand", steps, graph.shape(shape))
 
 

@@ -46,7 +46,7 @@ def _call(graph: Graph, traced: Any, arguments: Sequence[Value]) -> list[Value]:
 
     def read(variable: Any) -> Value:
         if isinstance(variable, Literal):
-            return np.array(variable.val, variable.aval.dtype)
+            return np.array(variable.val, variable.aval.dtype)  # type: ignore[attr-defined]
         return values[variable]
 
     for eqn in jaxpr.eqns:
