@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 import nbformat
+import numpy as np
+import PIL
 import pytest
 from nbclient import NotebookClient
 
@@ -61,7 +63,7 @@ def test_uses_only_the_public_api(file):
 def test_the_first_cell_installs_a_wheel_or_a_git_url(tmp_path, monkeypatch):
     (source,) = {nbformat.read(file, as_version=4).cells[0].source for file in NOTEBOOKS}
     installed, wheel = [], tmp_path.resolve() / "fopro_jax-1-py3-none-any.whl"
-    monkeypatch.setattr(subprocess, "run", lambda words, check: installed.append(words[-1]))
+    monkeypatch.setattr(subprocess, "run", lambda words, check: installed.append(words[5:]))
     monkeypatch.chdir(tmp_path)
     exec(source, {})
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
@@ -70,6 +72,6 @@ def test_the_first_cell_installs_a_wheel_or_a_git_url(tmp_path, monkeypatch):
     wheel.touch()
     exec(source, {})
     exec(source.replace('GIT_URL = ""', 'GIT_URL = "file:///repository"'), {})
-    assert installed == [
-        f"fopro_jax[onnx] @ {place}" for place in (wheel.as_uri(), "git+file:///repository")
-    ]
+    loaded = [f"numpy=={np.__version__}", f"pillow=={PIL.__version__}"]
+    places = wheel.as_uri(), "git+file:///repository"
+    assert installed == [[*loaded, f"fopro_jax[onnx] @ {place}"] for place in places]
