@@ -53,12 +53,14 @@ def find_wrong_files(web: Labelled, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def accuracy(web: Labelled, kept: np.ndarray, shots: Labelled, test: Labelled) -> float:
     """The best test accuracy of a logistic regression on the kept files and the shots."""
+    settings = itertools.product(STRENGTHS, SHOT_WEIGHTS[: 1 + bool(len(shots.labels))])
+    return max(regression(web, kept, shots, *one).score(*test) for one in settings)
+
+
+def regression(
+    web: Labelled, kept: np.ndarray, shots: Labelled, strength: float, shot_weight: float
+) -> LogisticRegression:
     features = np.concatenate([web.features[kept], shots.features])
     labels = np.concatenate([web.labels[kept], shots.labels])
-    is_shot = np.arange(len(labels)) >= kept.sum()
-    return max(
-        LogisticRegression(C=strength, max_iter=1000)
-        .fit(features, labels, sample_weight=np.where(is_shot, weight, 1))
-        .score(*test)
-        for strength, weight in itertools.product(STRENGTHS, SHOT_WEIGHTS[: 1 + is_shot.any()])
-    )
+    weights = np.where(np.arange(len(labels)) >= kept.sum(), shot_weight, 1)
+    return LogisticRegression(C=strength, max_iter=1000).fit(features, labels, weights)

@@ -14,13 +14,22 @@ import tempfile
 import time
 from pathlib import Path
 
-RACES = ("step", "heads", "afr", "job", "predict", "inputs", "waiting")
+RACES = ("step", "heads", "afr", "forward", "job", "predict", "inputs", "waiting")
 GROWTH = ("tenfold", "scale", "list", "commands")
 
 
 def run_row(row, args, scratch):
     # Imported here, because each contender's process imports this module too.
-    from benchmarks.timing import growth, jobs, loading, predicting, scale, step_torch, steps
+    from benchmarks.timing import (
+        forward,
+        growth,
+        jobs,
+        loading,
+        predicting,
+        scale,
+        step_torch,
+        steps,
+    )
 
     networks = ["ResNet-18 at 64 px", "ResNet-18 at 224 px"]
     if step_torch.ON_GPU:
@@ -34,8 +43,11 @@ def run_row(row, args, scratch):
         case "afr":
             print(flush=True)
             subprocess.run([sys.executable, "-m", "benchmarks.afr_speed"], check=True)
+        case "forward":
+            for name in forward.NAMES:
+                forward.compare(scratch, name, args.turns)
         case "job":
-            jobs.compare(scratch, args.task, args.image_sizes, args.job_turns)
+            jobs.compare(scratch, args.task, args.turns)
         case "predict":
             predicting.compare(scratch, args.turns)
         case "inputs":
@@ -43,7 +55,7 @@ def run_row(row, args, scratch):
         case "waiting":
             loading.waiting(scratch, networks[0])
         case "tenfold":
-            growth.tenfold(scratch, args.image_sizes[0])
+            growth.tenfold(scratch)
         case "scale":
             scale.measure(scratch)
         case "list":
@@ -59,15 +71,11 @@ def main():
     parser.add_argument(
         "--rows", nargs="+", choices=RACES + GROWTH, default=RACES, help="default: up to waiting"
     )
-    parser.add_argument("--turns", type=int, default=5, help="timings of each contender, from 2")
-    parser.add_argument("--job-turns", type=int, default=1, help="the same for whole jobs")
+    parser.add_argument("--turns", type=int, default=3, help="timings of each contender, from 2")
     parser.add_argument("--task", type=Path, help="for job: a folder with web/, real/ and test/")
-    parser.add_argument(
-        "--image-sizes", nargs="+", type=int, default=[112, 224], help="tenfold takes the first"
-    )
     args = parser.parse_args()
-    if args.turns < 2 or args.job_turns < 1:
-        parser.error("--turns must be 2 or more, and --job-turns 1 or more")
+    if args.turns < 2:
+        parser.error("--turns must be 2 or more")
     # The contenders share a GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     print(describe_machine())

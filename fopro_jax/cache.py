@@ -1,6 +1,8 @@
 """Where this package keeps what it can compute again, and how much of it."""
 
 import contextlib
+import functools
+import hashlib
 import math
 import os
 from pathlib import Path
@@ -10,6 +12,17 @@ import platformdirs
 from fopro_jax.errors import FoproError
 
 _DEFAULT_GIGABYTES = "20"
+_PACKAGE = Path(__file__).parent
+# For `code_digest`: what turns a file into pixels, and what turns pixels or words into features.
+DECODING = ("data/images.py", "data/picture.py", "data/bit_depth.py", "data/colour_profiles.py")
+ENCODING = ("encoders/**/*.py", "precision.py", "vectors.py")
+
+
+@functools.cache
+def code_digest(*patterns: str) -> str:
+    """Of these source files. In a cache's name, it keeps values from outliving their code."""
+    files = sorted(file for pattern in patterns for file in _PACKAGE.glob(pattern))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 def cache_dir() -> Path | None:

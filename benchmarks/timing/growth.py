@@ -2,11 +2,11 @@
 
 import sys
 
-from benchmarks.timing import jobs, photos
+from benchmarks.timing import jobs, photos, random_models
 from benchmarks.timing.race import show, time_command
 
 _CLASSES, _PER_CLASS = 1000, 2400
-_MANY, _COMMAND_SIZE = 3000, 28
+_MANY, _SIZE = 3000, 28
 # `fopro`, which ends when it has a state and a batch on the device and calls its first step.
 _UNTIL_THE_FIRST_STEP = """
 import os, sys, jax
@@ -23,15 +23,21 @@ sys.exit(main() or "No step was reached.")
 """
 
 
-def tenfold(scratch, size):
-    model, rows = jobs.draw_model(scratch / "model"), []
+def _light(scratch):
+    """`light` with random weights, at a size where encoding is a small part."""
+    weights = random_models.dinov2(scratch / "model") / "model.safetensors"
+    return ["--config=light", f"--config.image_size={_SIZE}", f"--config.encoder.weights={weights}"]
+
+
+def tenfold(scratch):
+    settings, rows = _light(scratch), []
     for scale in 1, 10:
         folder = scratch / str(scale)
         task = photos.write_task(folder / "task", scale)
-        finished, metrics = jobs.train(task, model, size, folder / "run", folder / "cache")
+        finished, metrics = jobs.train(task, folder / "run", folder / "cache", settings)
         rows.append((metrics["web_images"], finished))
     show(
-        f"The light job on generated images at {size} px, caches empty.",
+        f"The light job on generated images at {_SIZE} px, caches empty.",
         ["Web images", "Seconds", "Over the first", "Peak GB"],
         [
             [f"{count:,}", f"{time:.1f}", f"{time / rows[0][1].seconds:.1f}x", f"{peak / 1e9:.1f}"]
@@ -64,12 +70,7 @@ def long_list(scratch):
 
 
 def commands(scratch):
-    """The model is `light`'s with random weights, at a size where encoding is a small part."""
-    model, cache, seconds = jobs.draw_model(scratch / "model"), scratch / "cache", {}
-    settings = [
-        *("--config=light", f"--config.image_size={_COMMAND_SIZE}"),
-        f"--config.encoder.weights={model / 'model.safetensors'}",
-    ]
+    settings, cache, seconds = _light(scratch), scratch / "cache", {}
     # The first round compiles. No command meets an image that an earlier one has cached.
     rounds = {"Few, first": 2 * photos.CLASSES, "Few": 2 * photos.CLASSES, "Many": _MANY}
     for turn, count in enumerate(rounds.values()):
@@ -94,7 +95,7 @@ def commands(scratch):
             finished = time_command(jobs.FOPRO + words, jobs.with_caches_in(cache))
             seconds.setdefault(f"fopro {words[0]}", []).append(f"{finished.seconds:.1f}")
     show(
-        f"Commands at {_COMMAND_SIZE} px, in seconds. Many is {_MANY:,} new images. Few is "
+        f"Commands at {_SIZE} px, in seconds. Many is {_MANY:,} new images. Few is "
         f"{2 * photos.CLASSES}, and one for predict and add-class.",
         ["", *rounds],
         [[name, *times] for name, times in seconds.items()],

@@ -1,87 +1,91 @@
-"""The rows for the whole job with `--config light`. Each run is timed as a fresh process."""
+"""The rows for the whole default job and its rerun. Each run is timed as a fresh process."""
 
 import json
 import os
+import shutil
 import statistics
 import sys
 
-from benchmarks.timing import photos
+from benchmarks.timing import photos, random_models
 from benchmarks.timing.race import show, time_command
 from fopro_jax.encoders.hub import hub_file
+from fopro_jax.encoders.registry import ENCODERS
 
 FOPRO = [sys.executable, "-m", "fopro_jax"]
-SHOTS = 4
-_NEW_SETTINGS = ["--config.calibrated.ridge=2"]
+SHOTS, _TESTS_PER_CLASS = 4, 20
 
 
 def with_caches_in(folder):
     """An environment whose feature and compilation caches are there, and nowhere else."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
     inherited = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    return inherited | {"XDG_CACHE_HOME": str(folder), "HF_HUB_OFFLINE": "1"}
+    hub = {"HF_HUB_CACHE": HF_HUB_CACHE, "HF_HUB_OFFLINE": "1"}
+    return inherited | hub | {"XDG_CACHE_HOME": str(folder)}
 
 
-def draw_model(folder):
-    """DINOv2-small with random weights, which both sides can load."""
-    import torch
-    from transformers import Dinov2Config, Dinov2Model
-
-    torch.manual_seed(0)
-    config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-    Dinov2Model(config).save_pretrained(folder)
-    return folder
-
-
-def train(task, model, size, run, cache, settings=()):
+def train(task, run, cache, settings):
     """How `fopro train` went, and its metrics."""
     command = [
-        *(*FOPRO, "train", "--config=light", f"--shots={SHOTS}", f"--workdir={run}", *settings),
+        *(*FOPRO, "train", f"--shots={SHOTS}", f"--workdir={run}", *settings),
         *(f"--{part}={task / part}" for part in ("web", "real", "test")),
-        f"--config.image_size={size}",
-        f"--config.encoder.weights={model / 'model.safetensors'}",
     ]
     finished = time_command(command, with_caches_in(cache))
     return finished, json.loads((run / "metrics.json").read_text())
 
 
-def compare(scratch, task, sizes, turns):
-    """On a task with the pretrained encoder, or on a generated one with random weights."""
-    if task:
-        hub_file("facebook/dinov2-small", "config.json")
-        model = hub_file("facebook/dinov2-small").parent
+def compare(scratch, source, turns):
+    """On a task with the pretrained encoders, or on a generated one with random weights."""
+    if source:
+        siglip, settings = _pretrained(), []
     else:
-        task, model = photos.write_task(scratch / "generated"), draw_model(scratch / "model")
-    for size in sizes:
-        rounds = [_round(scratch / f"{size}-{turn}", task, model, size) for turn in range(turns)]
-        medians = {
-            name: [
-                statistics.median(column) for column in zip(*(r[name] for r in rounds), strict=True)
-            ]
-            for name in rounds[0]
-        }
-        theirs = medians["PyTorch and cleanlab"][0]
-        show(
-            f"The light job on {task.name} at {size} px, K={SHOTS}: the median of {turns}.",
-            ["", "Seconds", "Peer over this", "Peak GB", "Accuracy"],
-            [
-                [name, f"{time:.1f}", f"{theirs / time:.2f}x", f"{peak / 1e9:.1f}", f"{score:.1%}"]
-                for name, (time, peak, score) in medians.items()
-            ],
-        )
+        source = photos.write_task(scratch / "generated")
+        siglip, dinov2 = random_models.siglip(scratch / "a"), random_models.dinov2(scratch / "b")
+        settings = [
+            f"--config.partner.weights={siglip / 'model.safetensors'}",
+            f"--config.encoder.weights={dinov2 / 'model.safetensors'}",
+        ]
+    task, kept = scratch / "task", scratch / "features.npz"
+    shutil.copytree(source, task)
+    for folder in (task / "test").iterdir():
+        for file in sorted(folder.iterdir())[_TESTS_PER_CLASS:]:
+            file.unlink()
+
+    def ours():
+        finished, metrics = train(task, scratch / "run", scratch / "cache", settings)
+        return finished.seconds, finished.peak_bytes, metrics["test_accuracy"]
+
+    def theirs():
+        command = [sys.executable, "-m", "benchmarks.torch_job", task, siglip, str(SHOTS), kept]
+        seconds, peak, output = time_command(command, with_caches_in(scratch / "cache"))
+        return seconds, peak, float(output.split()[-1])
+
+    files = sum(1 for _ in task.glob("web/*/*"))
+    title = f"{source.name}: {files:,} web files, K={SHOTS}, {_TESTS_PER_CLASS} test photos a class"
+    _show(f"The default job with empty caches, on {title}.", [(ours(), theirs())])
+
+    settings.append("--overwrite")
+    _show("Its rerun, with the features kept.", [(ours(), theirs()) for _ in range(turns)])
 
 
-def _round(folder, task, model, size):
-    results = {}
-    for name, settings in ("fopro_jax, caches empty", ()), ("fopro_jax, rerun", _NEW_SETTINGS):
-        finished, metrics = train(task, model, size, folder / name, folder / "cache", settings)
-        results[name] = finished.seconds, finished.peak_bytes, metrics["test_accuracy"]
-    peer = [sys.executable, "-m", "benchmarks.torch_job", task, model, str(size), str(SHOTS)]
-    seconds, peak, output = time_command(peer, with_caches_in(folder / "cache"))
-    report = json.loads(output.splitlines()[-1])
-    return results | {
-        "PyTorch and cleanlab": (seconds, peak, report["accuracy"]),
-        "The same, less its encoding": (
-            seconds - report["encoder_seconds"],
-            peak,
-            report["accuracy"],
-        ),
-    }
+def _pretrained():
+    """Downloads all that either side needs, and returns SigLIP 2's folder."""
+    hub_file(ENCODERS["dinov2_small"].repo)
+    for name in "config.json", "tokenizer.json", "model.safetensors":
+        file = hub_file(ENCODERS["siglip2_base"].repo, name)
+    return file.parent
+
+
+def _show(title, rounds):
+    ours, theirs = (
+        [statistics.median(column) for column in zip(*side, strict=True)]
+        for side in zip(*rounds, strict=True)
+    )
+    show(
+        title,
+        ["", "Seconds", "Over ours", "Peak GB", "Accuracy"],
+        [
+            [name, f"{time:.1f}", f"{time / ours[0]:.2f}x", f"{peak / 1e9:.1f}", f"{score:.1%}"]
+            for name, (time, peak, score) in {"fopro_jax": ours, "The peer": theirs}.items()
+        ],
+    )

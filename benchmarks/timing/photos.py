@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 ORDINARY = (500, 375)
-# The classes, the size and the counts of the office31 task.
-CLASSES, TASK_SIZE, TASK_COUNTS = 31, (160, 160), {"web": 3168, "real": 217, "test": 795}
+CLASSES, TASK_SIZE, TASK_COUNTS = 10, (160, 160), {"web": 3000, "real": 40, "test": 200}
+_NAMES = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _WRONG_SHARE = 0.2
 
 
@@ -30,17 +30,17 @@ def write_folders(root, count, size=ORDINARY, wrong_share=0.0):
     def write(index):
         rng = np.random.default_rng([index, *root.name.encode()])
         label = rng.integers(CLASSES) if rng.random() < wrong_share else index % CLASSES
-        (root / f"class_{index % CLASSES}" / f"{index}.jpg").write_bytes(photo(size, label, rng))
+        (root / _NAMES[index % CLASSES] / f"{index}.jpg").write_bytes(photo(size, label, rng))
 
-    for label in range(CLASSES):
-        (root / f"class_{label}").mkdir(parents=True)
+    for name in _NAMES:
+        (root / name).mkdir(parents=True)
     with ThreadPoolExecutor() as pool:
         list(pool.map(write, range(count)))
     return root
 
 
 def write_task(root, scale=1):
-    """web/, real/ and test/, with `scale` times as many images as office31."""
+    """web/, real/ and test/, with `scale` times the images of TASK_COUNTS."""
     for part, count in TASK_COUNTS.items():
         write_folders(root / part, scale * count, TASK_SIZE, _WRONG_SHARE * (part == "web"))
     return root

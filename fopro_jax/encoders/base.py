@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from fopro_jax.data.augment import IMAGENET, PixelScale, normalize
+from fopro_jax.encoders.merging import Merged
 
 Variables = dict[str, Any]
 
@@ -29,7 +30,8 @@ class BatchGroups:
     axis_name: str | None = struct.field(pytree_node=False, default=None)
 
 
-BlockFn = Callable[[jax.Array, BatchGroups | None], jax.Array]
+# Between blocks, images are one array, or `Merged` in a quick encoder.
+BlockFn = Callable[[Any, BatchGroups | None], Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +53,7 @@ class _BlockScope(nn.Module):
     run: BlockFn
 
     @nn.compact
-    def __call__(self, x: jax.Array, groups: BatchGroups | None) -> jax.Array:
+    def __call__(self, x: Any, groups: BatchGroups | None) -> Any:
         return self.run(x, groups)
 
 
@@ -88,6 +90,14 @@ class Encoder(nn.Module):
         return len(self.blocks())
 
     @nn.nowrap
+    def quick(self, size: int) -> tuple["Encoder", int]:
+        """An encoder and an image size that give roughly the same features for less work.
+
+        It takes the same variables, and runs only as a whole.
+        """
+        return self, size
+
+    @nn.nowrap
     def canonical_torch_key(self, key: str) -> str:
         """Rewrites a key from another PyTorch layout of this network to the blocks' layout."""
         return key
@@ -117,7 +127,8 @@ class Encoder(nn.Module):
             raise ValueError(f"Blocks {start}:{stop} are not a range within 0:{len(blocks)}.")
         scope: Any = nn.remat(_BlockScope) if self.remat else _BlockScope
         for index in range(start, stop):
-            x = scope(blocks[index].run, name=block_name(index))(x.astype(self.dtype), groups)
+            x = x if isinstance(x, Merged) else x.astype(self.dtype)
+            x = scope(blocks[index].run, name=block_name(index))(x, groups)
         return x
 
 

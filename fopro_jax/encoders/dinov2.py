@@ -17,6 +17,7 @@ from fopro_jax.encoders.transformer import INIT, NORM_EPSILON
 
 PATCH_SIZE = 14
 _TRAINED_GRID = 37  # The position embeddings are stored for 518 px.
+_QUICK_GRID = 12
 
 _LAYER_NAMES = {
     "query": "attention.attention.query",
@@ -96,6 +97,12 @@ class DinoV2(Encoder):
     width: int = 384
     depth: int = 12
     pooled_layers: tuple[int, ...] = ()
+
+    @nn.nowrap
+    def quick(self, size: int) -> tuple[Encoder, int]:
+        """Half the work, by smaller images, which it was trained on too. Merging loses more."""
+        grid = size // PATCH_SIZE
+        return self, PATCH_SIZE * min(grid, max(_QUICK_GRID, grid * _QUICK_GRID // 16))
 
     @nn.nowrap
     def blocks(self) -> list[Block]:

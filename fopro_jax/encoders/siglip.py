@@ -14,10 +14,14 @@ import jax.numpy as jnp
 from fopro_jax.data.augment import PixelScale
 from fopro_jax.encoders import transformer
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
+from fopro_jax.encoders.merging import Merged
 from fopro_jax.encoders.transformer import INIT
 
 PATCH_SIZE = 16
 _TRAINED_GRID = 14  # The position embeddings are stored for 224 px.
+# Of 196 tokens, those that each layer of the quick encoder keeps. Merging in the first two layers
+# would lose several times as much for the work that it saves.
+_QUICK_TOKENS = (196, 196, 128, 96, 72, 64, 64, 64, 64, 56, 48, 32)
 
 _GELU = partial(jax.nn.gelu, approximate=True)
 _MLP_NAMES = {"fc1": "mlp.fc1", "fc2": "mlp.fc2"}
@@ -38,11 +42,15 @@ _POOL_NAMES = {ours: f"head.{key}" for ours, key in _MLP_NAMES.items()} | {
 }
 
 
-def layer_block(index: int, keep: slice = slice(None)) -> Block:
-    """Layer `index` of either tower. It computes the tokens `keep` of its output."""
+def layer_block(index: int, keep: slice = slice(None), count: int | None = None) -> Block:
+    """Layer `index` of either tower. It computes the tokens `keep`, or merges them to `count`."""
 
-    def run(x: jax.Array, groups: BatchGroups | None) -> jax.Array:
-        return transformer.layer(x, keep, activation=_GELU)
+    def run(x: jax.Array | Merged, groups: BatchGroups | None) -> jax.Array | Merged:
+        if not isinstance(x, Merged):
+            if count is None or count == x.shape[1]:
+                return transformer.layer(x, keep, activation=_GELU)
+            x = Merged(x, jnp.ones(x.shape[:2]))
+        return transformer.merging_layer(x, count or x.sizes.shape[1], activation=_GELU)
 
     return Block(run, f"encoder.layers.{index}.", _LAYER_NAMES)
 
@@ -70,41 +78,56 @@ class _PackedAttention(nn.Module):
     """torch.nn.MultiheadAttention before its output layer. One matrix holds three projections."""
 
     @nn.compact
-    def __call__(self, query: jax.Array, tokens: jax.Array) -> jax.Array:
+    def __call__(self, query: jax.Array, tokens: jax.Array, sizes: jax.Array) -> jax.Array:
         width = tokens.shape[-1]
         weights = self.param("in_proj_weight", INIT, (3 * width, width)).reshape(3, width, width)
         biases = self.param("in_proj_bias", nn.initializers.zeros, (3 * width,)).reshape(3, width)
-        heads = (
+        queries, keys, values = (
             transformer.split_heads(x @ weights[i].T.astype(x.dtype) + biases[i].astype(x.dtype))
             for i, x in enumerate((query, tokens, tokens))
         )
-        return transformer.attend(*heads).reshape(query.shape)
+        affinities = transformer.affinities(queries, keys) * sizes[:, None, None]
+        return transformer.mix(affinities, values).reshape(query.shape)
 
 
-def _pool(tokens: jax.Array, groups: BatchGroups | None) -> jax.Array:
+def _pool(last: jax.Array | Merged, groups: BatchGroups | None) -> jax.Array:
     """[B, T, W] -> float32[B, W]: what one learned query, the probe, finds in the tokens."""
+    tokens, sizes = last if isinstance(last, Merged) else (last, jnp.ones((1, 1)))
     batch, _, width = tokens.shape
     probe = Table((1, 1, width), "probe", name="probe")().astype(tokens.dtype)
     x = _PackedAttention(name="attention")(
-        jnp.broadcast_to(probe, (batch, 1, width)), transformer.norm(tokens, "final_norm")
+        jnp.broadcast_to(probe, (batch, 1, width)), transformer.norm(tokens, "final_norm"), sizes
     )
     x = transformer.dense(x[:, 0], width, "out")
     return (x + transformer.feed_forward(x, _GELU)).astype(jnp.float32)
 
 
 class SiglipVision(Encoder):
-    """A vision transformer on 16 px patches, for any image whose sides are multiples of 16."""
+    """A vision transformer on 16 px patches, for any image whose sides are multiples of 16.
+
+    Attributes:
+      token_counts: if any, how many tokens each layer merges its own to.
+    """
 
     width: int = 768
     depth: int = 12
+    token_counts: tuple[int, ...] = ()
 
     pixel_scale: ClassVar[PixelScale] = PixelScale((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
     resampling: ClassVar[str] = "bilinear"
 
     @nn.nowrap
+    def quick(self, size: int) -> tuple[Encoder, int]:
+        """Half the work, by merging tokens. Smaller images would cost far more accuracy."""
+        patches = (size // PATCH_SIZE) ** 2
+        counts = (max(count, count * patches // _TRAINED_GRID**2) for count in _QUICK_TOKENS)
+        return self.clone(token_counts=tuple(min(count, patches) for count in counts)), size
+
+    @nn.nowrap
     def blocks(self) -> list[Block]:
+        counts = dict(enumerate(self.token_counts))
         return [
             Block(partial(_embed, width=self.width), "embeddings."),
-            *map(layer_block, range(self.depth)),
+            *(layer_block(index, count=counts.get(index)) for index in range(self.depth)),
             Block(_pool, "", _POOL_NAMES),
         ]

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
 from fopro_jax.encoders.base import Encoder, Variables, block_name
+from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.errors import FoproError, first_few
 
 _TORCH_LEAVES = {
@@ -33,17 +33,15 @@ class Slot(NamedTuple):
 
 
 def torch_slots(encoder: Encoder, size: int) -> dict[str, Slot]:
-    """Every PyTorch key that the encoder needs. It traces the encoder and computes nothing."""
-    inputs = jax.ShapeDtypeStruct((1, *encoder.input_shape(size)), jnp.float32)
-    shapes = jax.eval_shape(lambda x: encoder.init(jax.random.key(0), x), inputs)
+    """Every PyTorch key that the encoder needs."""
     blocks = {block_name(index): block for index, block in enumerate(encoder.blocks())}
     slots = {}
-    for path, like in traverse_util.flatten_dict(shapes).items():
+    for path, shape in shapes_of(encoder, size).variables.items():
         _, name, layer, leaf = path
         block = blocks[name]
         torch_layer = block.torch_prefix + block.torch_names.get(layer, layer)
-        axes = _KERNEL_AXES[like.ndim] if leaf == "kernel" else tuple(range(like.ndim))
-        torch_shape = tuple(like.shape[axis] for axis in np.argsort(axes))
+        axes = _KERNEL_AXES[len(shape)] if leaf == "kernel" else tuple(range(len(shape)))
+        torch_shape = tuple(shape[axis] for axis in np.argsort(axes))
         slots[f"{torch_layer}.{_TORCH_LEAVES.get(leaf, leaf)}"] = Slot(path, torch_shape, axes)
     return slots
 

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fopro_jax.encoders.merging import Merged, choose_groups, merge
+
 HEAD_WIDTH = 64
 INIT = nn.initializers.normal(0.02)
 NORM_EPSILON = 1e-6
@@ -69,15 +71,24 @@ def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     """Softmax attention of query [B, Q, heads, d] over key and value [B, T, heads, d]."""
     if query.shape[1] > 1 and has_flash_attention(query.dtype):
         return _flash_attend(query, key, value)
-    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+    return mix(affinities(query, key), value)
+
+
+def affinities(query: jax.Array, key: jax.Array) -> jax.Array:
+    """float32[B, heads, Q, T]: the weights of attention, before they are made to sum to 1."""
+    query, key = query.swapaxes(1, 2), key.swapaxes(1, 2)
     scores = jnp.einsum(
         "bhqd,bhtd->bhqt", query * HEAD_WIDTH**-0.5, key, preferred_element_type=jnp.float32
     )
     # With `initial`, XLA's CPU backend leaves the exponential to its own, faster, code.
     largest = scores.max(-1, keepdims=True, initial=jnp.finfo(jnp.float32).min)
-    weights = jnp.exp(scores - jax.lax.stop_gradient(largest))
+    return jnp.exp(scores - jax.lax.stop_gradient(largest))
+
+
+def mix(weights: jax.Array, value: jax.Array) -> jax.Array:
+    """[B, heads, Q, T], [B, T, heads, d] -> [B, Q, heads, d]: weighted means of the values."""
     # Normalising after the product divides d numbers for each query instead of T.
-    mixed = (weights.astype(value.dtype) @ value) / weights.sum(-1, keepdims=True)
+    mixed = (weights.astype(value.dtype) @ value.swapaxes(1, 2)) / weights.sum(-1, keepdims=True)
     return mixed.astype(value.dtype).swapaxes(1, 2)
 
 
@@ -115,6 +126,13 @@ class _LayerScale(nn.Module):
         return x * self.param("lambda1", nn.initializers.ones, x.shape[-1:]).astype(x.dtype)
 
 
+def _project_heads(x: jax.Array, keep: slice = slice(None)) -> list[jax.Array]:
+    """The queries of the tokens `keep`, and every token's key and value."""
+    y = norm(x, "norm1")
+    inputs = {"query": y[:, keep], "key": y, "value": y}
+    return [split_heads(dense(one, x.shape[-1], name)) for name, one in inputs.items()]
+
+
 def layer(
     x: jax.Array, keep: slice = slice(None), *, activation: Activation, scaled: bool = False
 ) -> jax.Array:
@@ -125,14 +143,23 @@ def layer(
       scaled: whether each branch has a learned scale for each channel (LayerScale).
     """
     batch, _, width = x.shape
-    project = partial(dense, width=width)
 
     def scale(branch: jax.Array, name: str) -> jax.Array:
         return _LayerScale(name=name)(branch) if scaled else branch
 
-    y = norm(x, "norm1")
-    query = split_heads(project(y[:, keep], name="query"))
-    key, value = (split_heads(project(y, name=name)) for name in ("key", "value"))
-    y = project(attend(query, key, value).reshape(batch, -1, width), name="out")
+    y = dense(attend(*_project_heads(x, keep)).reshape(batch, -1, width), width, "out")
     x = x[:, keep] + scale(y, "layer_scale1")
     return x + scale(feed_forward(x, activation), "layer_scale2")
+
+
+def merging_layer(merged: Merged, count: int, *, activation: Activation) -> Merged:
+    """`layer` on tokens that each stand for some patches. After attention, `count` remain."""
+    x, sizes = merged
+    query, key, value = _project_heads(x)
+    weights = affinities(query, key) * sizes[:, None, None]
+    x += dense(mix(weights, value).reshape(x.shape), x.shape[-1], "out")
+    if count < x.shape[1]:
+        received = jnp.einsum("bhq,bhqt->bt", sizes[:, None] / weights.sum(-1), weights)
+        groups = choose_groups(value.reshape(x.shape), received, count)
+        x, sizes = merge(Merged(x, sizes), groups, received)
+    return Merged(x + feed_forward(x, activation), sizes)

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from fopro_jax.cache import scratch_dir
+from fopro_jax.cache import DECODING, ENCODING, code_digest, scratch_dir
 from fopro_jax.cpu import WIDE_VECTORS
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.views import FixedView
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
-from fopro_jax.features.cache import FeatureCache
+from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.features.products import Product, Run
 from fopro_jax.features.sweep import Images, sweep
 from fopro_jax.precision import products
@@ -28,6 +28,7 @@ Encode = Callable[[Variables, jax.Array], jax.Array]
 
 # A CPU is fastest when a call's activations fit its cache; an accelerator wants far more.
 _PIXELS_PER_CALL = {"cpu": 2 * 224**2, "gpu": 128 * 224**2, "tpu": 128 * 224**2}
+_CODE = (*DECODING, "data/views.py", "data/augment.py", *ENCODING, "features/embedder.py")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,13 +51,9 @@ class Embedder:
 
     @functools.cached_property
     def output(self) -> jax.ShapeDtypeStruct:
-        """The shape and dtype for one view of one image. Tracing takes long, so it is cached."""
-        if not self._recipe:
-            return jax.ShapeDtypeStruct(self._traced_shape(), self._dtype)
-        with contextlib.closing(FeatureCache(self._recipe)) as cache:
-            if not (shape := cache.get(b"shape")):
-                cache.put(b"shape", shape := np.array(self._traced_shape(), "<i8").tobytes())
-        return jax.ShapeDtypeStruct(np.frombuffer(shape, "<i8").tolist(), self._dtype)
+        """The shape and dtype for one view of one image."""
+        shapes = shapes_of(self.encoder, self.image_size, self.stop)
+        return jax.ShapeDtypeStruct(shapes.output, self._dtype)
 
     def embed(
         self, images: ImageSet, views: Sequence[str], description: str
@@ -105,10 +102,6 @@ class Embedder:
 
         return run
 
-    def _traced_shape(self) -> tuple[int, ...]:
-        image = jax.ShapeDtypeStruct((1, self.image_size, self.image_size, 3), jnp.uint8)
-        return jax.eval_shape(self._encode, self._own_variables, image).shape[1:]
-
     @functools.cached_property
     def _is_whole(self) -> bool:
         return self.stop == self.encoder.num_blocks
@@ -120,7 +113,7 @@ class Embedder:
     @property
     def _recipe(self) -> str | None:
         settings = (self.fingerprint, self.stop, self.image_size, self.crop_fraction)
-        return f"{settings} {jnp.dtype(self.encoder.dtype).name}" if self.fingerprint else None
+        return f"{settings} {self.encoder} {code_digest(*_CODE)}" if self.fingerprint else None
 
     @functools.cached_property
     def _compiled(self) -> Callable[[np.ndarray], jax.Array]:

@@ -52,6 +52,12 @@ class FrozenEncoder:
     def whole(self) -> Embedder:
         return self.embedder()
 
+    @functools.cached_property
+    def quick(self) -> Embedder:
+        """Roughly the same features for less work, if the network has a way. For web files."""
+        encoder, size = self.whole.encoder.quick(self.image_size)
+        return dataclasses.replace(self.whole, encoder=encoder, image_size=size)
+
 
 def encode_photos(
     encoders: Sequence[FrozenEncoder],

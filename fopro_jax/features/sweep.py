@@ -18,9 +18,9 @@ from fopro_jax.data.images import UnreadableImage, to_rgb
 from fopro_jax.data.parallel import PIECE, load_in_order, workers_for
 from fopro_jax.data.picture import Picture
 from fopro_jax.data.stores import Files, read_file
-from fopro_jax.features.cache import FeatureCache
 from fopro_jax.features.contents import digests
 from fopro_jax.features.products import Made, Open, Product, Run, make_products
+from fopro_jax.formats.value_cache import ValueCache
 from fopro_jax.progress import progress_bar
 
 # A set; or a list of files, PIL images and arrays.
@@ -49,7 +49,7 @@ def sweep(
     every = [*products, *also]
     with contextlib.ExitStack() as stack:
         caches = {
-            recipe: stack.enter_context(contextlib.closing(FeatureCache(recipe, writes=keep)))
+            recipe: stack.enter_context(contextlib.closing(ValueCache(recipe, writes=keep)))
             for recipe in {product.recipe for product in every}
             if recipe
         }
@@ -70,11 +70,19 @@ def derive(images: ImageSet, product: Product, description: str) -> Iterator[byt
         yield b"" if isinstance(values, UnreadableImage) else values[0]
 
 
+def calls_at_once() -> int:
+    """Calls side by side fill a CPU's cores better than one call spread over them does.
+
+    On an accelerator, the second call's transfers overlap the first one's work.
+    """
+    return usable_cores(16) if jax.default_backend() == "cpu" else 2
+
+
 @dataclasses.dataclass(frozen=True)
 class _Sweep:
     images: Images
     products: Sequence[Product]
-    caches: dict[str, FeatureCache]
+    caches: dict[str, ValueCache]
 
     def lacking(self) -> np.ndarray:
         """bool[images, products]: what no cache holds.
@@ -105,9 +113,7 @@ class _Sweep:
             workers = workers_for(counts @ [one.python_seconds for one in products])
             images = images.for_workers() if workers else images
         load = functools.partial(make_products, _opener(images), [one.make for one in products])
-        # Calls side by side fill a CPU's cores better than one call spread over them does. On an
-        # accelerator, the second call's transfers overlap the first one's work.
-        calls = usable_cores(16) if on_cpu else 2
+        calls = calls_at_once()
         with contextlib.ExitStack() as stack:
             pool = ThreadPoolExecutor(calls)
             stack.callback(pool.shutdown, cancel_futures=True)

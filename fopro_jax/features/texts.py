@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fopro_jax.cache import ENCODING, code_digest
 from fopro_jax.encoders.names import NAME_ENCODER, readable
 from fopro_jax.encoders.registry import weights_fingerprint
-from fopro_jax.features.cache import FeatureCache
+from fopro_jax.formats.value_cache import ValueCache
 from fopro_jax.vectors import unit_rows
 
 # The wording alone moves a name's accuracy by several points, and a mean evens that out.
@@ -20,8 +21,8 @@ def describe(names: Sequence[str], weights: str, width: int, *, keep: bool = Fal
     `keep` is for a caller that will ask again: the text tower then stays in memory.
     """
     texts = [wording.format(readable(name)) for name in names for wording in _WORDINGS]
-    recipe = f"text {weights_fingerprint(NAME_ENCODER, weights, 0)}"
-    with contextlib.closing(FeatureCache(recipe)) as cache:
+    recipe = f"text {weights_fingerprint(NAME_ENCODER, weights, 0)} {code_digest(*ENCODING)}"
+    with contextlib.closing(ValueCache(recipe)) as cache:
         known = {text: cache.get(text.encode()) for text in texts}
         if missing := [text for text in known if known[text] is None]:
             from fopro_jax.encoders.siglip_text import embed_texts

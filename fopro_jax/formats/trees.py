@@ -26,17 +26,20 @@ def solo_orbax() -> ocp.Context:
 
 def checksum(tree: Any) -> int:
     """Of the arrays' bytes, in any order. Orbax does not notice every flipped bit."""
-    return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(tree)) % 2**32
+    leaves = map(np.asarray, jax.tree.leaves(tree))
+    return sum(zlib.crc32(np.ravel(leaf).view(np.uint8).data) for leaf in leaves) % 2**32
 
 
 def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
     """`ocp.save` for one host alone. That function waits for all, whatever its context says."""
     tree = jax.device_get(tree)  # Orbax would restore an array only onto the device that it was on.
+    context = solo_orbax()
+    context.array.saving.use_compression = False  # Weights would shrink by 7%, and slowly.
     with (
         explaining_writes(path),
         tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch,
     ):
-        with ocp.training.Checkpointer(Path(scratch).resolve(), context=solo_orbax()) as orbax:
+        with ocp.training.Checkpointer(Path(scratch).resolve(), context=context) as orbax:
             orbax.save(0, tree, custom_metadata=metadata | {"checksum": checksum(tree)})
         shutil.rmtree(path, ignore_errors=True)
         Path(scratch, "0").rename(path)

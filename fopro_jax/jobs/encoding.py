@@ -72,7 +72,7 @@ def acuities(encoders: Sequence[FrozenEncoder]) -> np.ndarray:
 def encode_sets(
     encoders: Sequence[FrozenEncoder],
     sets: Sets,
-    shot_views: tuple[str, ...],
+    views: ConfigDict,
     also: Sequence[Product],
 ) -> tuple[DiskRows, tuple[int, ...], np.ndarray]:
     """Features [N, D] as `Rows` holds them, each encoder's width, and bool[N]: the readable.
@@ -90,7 +90,7 @@ def encode_sets(
     def chunks() -> Iterator[np.ndarray]:
         for role, images in sets.by_role.items():
             own = images.take(hosts.own_rows(len(images)))
-            rows = map(marked, _encode_images(encoders, own, role, shot_views, also))
+            rows = map(marked, _encode_images(encoders, own, role, views, also))
             for chunk in hosts.exchange_rows(rows, len(images), (width + 1,), np.float16):
                 readable.append(chunk[:, -1] > 0)
                 yield chunk[:, :-1]
@@ -103,17 +103,20 @@ def _encode_images(
     encoders: Sequence[FrozenEncoder],
     images: ImageSet,
     role: Role,
-    shot_views: tuple[str, ...],
+    views: ConfigDict,
     also: Sequence[Product],
 ) -> Iterator[np.ndarray | None]:
     """For each image in order, its features [D], or None if it cannot be read.
 
-    The last encoder sees real photos in `shot_views`, and web images in the first of those.
+    The last encoder sees real photos in `views.shots`, and web files in the first of those.
     """
     wanted = []
     for encoder in encoders:
-        views = shot_views if encoder is encoders[-1] else encoder.views
-        wanted.append((encoder.whole, views[:1] if role == Role.WEB else views))
+        own = views.shots if encoder is encoders[-1] else encoder.views
+        if role == Role.WEB:
+            wanted.append((encoder.quick if views.quick else encoder.whole, own[:1]))
+        else:
+            wanted.append((encoder.whole, own))
     for outputs in embed_together(wanted, images, f"Encoding {_TITLES[role]}", also=also):
         if isinstance(outputs, UnreadableImage):
             yield None

@@ -149,9 +149,14 @@ def encode(request: Request) -> tuple[tuple[FrozenEncoder, ...], Encoded]:
         unwanted = describe(request.unwanted, weights, width) if request.unwanted else names[:0]
     # The report of a large run shows too few of its images to make thumbnails of all.
     also = request.sketches + [THUMBNAILS] * (len(sets.web) <= 2 * gallery.PICTURES)
-    features, widths, readable = encode_sets(encoders, sets, config.views.shots, also)
+    features, widths, readable = encode_sets(encoders, sets, config.views, also)
     return encoders, Encoded(
-        features, np.array(widths), acuities(encoders), readable, names, unwanted
+        features,
+        np.array(widths),
+        acuities(encoders),
+        readable,
+        names,
+        unwanted,
     )
 
 

@@ -14,9 +14,9 @@ _FREE = ("format_version", "parallel", "checkpoint_seconds", "log_steps", "encod
 _FROZEN_RECIPE = (
     *("job", "method", "seed", "warm_start", "image_size", "precision", "find_copies", "partner."),
     *("encoder.name", "encoder.weights", "encoder.trained_share", "calibrated.", "views.test"),
-    *("views.shots", "views.crop_fraction", "inputs.", "asked.", "corrections"),
+    *("views.shots", "views.quick", "views.crop_fraction", "inputs.", "asked.", "corrections"),
 )
-_RECIPE_ALONE = ("calibrated.", "partner.")
+_RECIPE_ALONE = ("calibrated.", "partner.", "views.quick")
 # Shipped values that have changed since format 1, as (key, then, now).
 _SINCE_FORMAT_1 = (
     ("partner.name", "none", "siglip2_base"),

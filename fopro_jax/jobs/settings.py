@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from fopro_jax.config import flatten, load_config, override
@@ -90,7 +91,8 @@ def check_config(config: ConfigDict) -> None:
 def complete(config: ConfigDict) -> ConfigDict:
     """A checked copy, with `partner.name` decided, and defaults for keys that it is too old for."""
     if "epochs" in config:
-        config = ConfigDict(load_config().to_dict() | config.to_dict())
+        settings = flatten_dict(load_config().to_dict()) | flatten_dict(config.to_dict())
+        config = ConfigDict(unflatten_dict(settings))
     check_config(config)
     partner, encoder = config.partner.name, config.encoder
     if partner == "auto":

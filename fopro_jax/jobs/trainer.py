@@ -1,18 +1,17 @@
 """Runs a method of webly/ through the gradient loop, from a config to a model."""
 
 import dataclasses
-import functools
 import math
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.data.roster import OUTLIER, Role, Roster
-from fopro_jax.encoders.base import Encoder, Variables, select_blocks
+from fopro_jax.encoders.base import Variables, select_blocks
 from fopro_jax.encoders.registry import create_encoder
+from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.jobs.encoding import embed_on_all_hosts, main_encoder
 from fopro_jax.jobs.inputs import Sets
@@ -73,19 +72,13 @@ def create_backbone(config: ConfigDict) -> Backbone:
     return Backbone(
         encoder=encoder,
         start=encoder.num_blocks - math.ceil(settings.trained_share * encoder.num_blocks - 1e-6),
-        width=feature_width(encoder, config.image_size),
+        width=shapes_of(encoder, config.image_size).output[-1],
         batch_size=config.batch_size,
         group_size=settings.group_size,
         weak_ops=config.views.weak.ops,
         strong_ops=config.views.strong.ops,
         feature_dropout=config.views.feature_dropout,
     )
-
-
-@functools.cache
-def feature_width(encoder: Encoder, image_size: int) -> int:
-    image = jax.ShapeDtypeStruct((1, image_size, image_size, 3), jnp.float32)
-    return jax.eval_shape(encoder.init_with_output, jax.random.key(0), image)[0].shape[-1]
 
 
 def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> Setup:

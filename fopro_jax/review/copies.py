@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from fopro_jax.cache import code_digest
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Roster
 from fopro_jax.errors import first_few
-from fopro_jax.features.cache import FeatureCache
 from fopro_jax.features.sweep import derive
 from fopro_jax.formats.disk_rows import DiskRows
+from fopro_jax.formats.value_cache import ValueCache
 from fopro_jax.review import duplicates
 from fopro_jax.review.copy_search import Sketches
 from fopro_jax.review.duplicates import NO_GROUP
@@ -51,7 +52,8 @@ def remembered(search: Callable[..., np.ndarray], *sets: np.ndarray | DiskRows) 
     for sketches in sets:
         for _, chunk in Sketches.whole(sketches).chunks():
             digest.update(chunk.view(np.uint8).data)
-    with contextlib.closing(FeatureCache("copies")) as cache:
+    code = code_digest("review/duplicates.py", "review/copy_*.py")
+    with contextlib.closing(ValueCache(f"copies {code}")) as cache:
         if (found := cache.get(digest.digest())) is None:
             cache.put(digest.digest(), found := search(*sets).astype("<i4").tobytes())
     return np.frombuffer(found, "<i4")

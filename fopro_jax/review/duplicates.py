@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from PIL import Image
 
+from fopro_jax.cache import DECODING, code_digest
 from fopro_jax.data.images import FORMATS
 from fopro_jax.data.picture import Picture
 from fopro_jax.features.products import Product
@@ -51,7 +52,8 @@ def sketch(picture: Picture) -> bytes:
     return np.array((image.size, noise, luma, chroma, keypoints), SKETCH).tobytes()
 
 
-SKETCHES = Product(make=sketch, recipe=SKETCH_RECIPE, python_seconds=1.5e-3)
+_CODE = code_digest(*DECODING, "review/duplicates.py", "review/copy_*.py")
+SKETCHES = Product(make=sketch, recipe=f"sketch {_CODE}", python_seconds=1.5e-3)
 
 
 def group_copies(sketches: np.ndarray | DiskRows) -> np.ndarray:

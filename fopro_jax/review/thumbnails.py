@@ -4,6 +4,7 @@ import io
 
 from PIL import Image
 
+from fopro_jax.cache import DECODING, code_digest
 from fopro_jax.data.picture import Picture
 from fopro_jax.features.products import Product
 from fopro_jax.review.duplicates import DECODE_SIDE
@@ -18,4 +19,5 @@ def thumbnail(picture: Picture, side: int = 112, quality: int = 70) -> bytes:
     return stream.getvalue()
 
 
-THUMBNAILS = Product(make=thumbnail, recipe="thumbnail 2")
+_CODE = code_digest(*DECODING, "review/thumbnails.py")
+THUMBNAILS = Product(make=thumbnail, recipe=f"thumbnail {DECODE_SIDE} {_CODE}")

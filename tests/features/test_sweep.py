@@ -11,10 +11,10 @@ from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.picture import Picture
 from fopro_jax.data.sources import open_source
 from fopro_jax.features import sweep as module
-from fopro_jax.features.cache import FeatureCache
 from fopro_jax.features.contents import content_ids, content_of
 from fopro_jax.features.products import Product
 from fopro_jax.features.sweep import sweep
+from fopro_jax.formats.value_cache import ValueCache
 
 
 @dataclasses.dataclass
@@ -108,7 +108,7 @@ def test_a_job_reads_and_decodes_each_file_once(folder, monkeypatch):
 
 
 def test_a_value_that_is_lost_during_the_pass_is_made_again(folder, monkeypatch):
-    monkeypatch.setattr(FeatureCache, "holds", lambda cache, keys: [True for _ in keys])
+    monkeypatch.setattr(ValueCache, "holds", lambda cache, keys: [True for _ in keys])
     check(list(sweep(open_source(folder), products(Inverter(4)), "")))
 
 

@@ -1,11 +1,13 @@
 import contextlib
 import os
+import shutil
 
 import pytest
 
+from fopro_jax import cache
 from fopro_jax.errors import FoproError
-from fopro_jax.features import cache as module
-from fopro_jax.features.cache import FeatureCache
+from fopro_jax.formats import value_cache as module
+from fopro_jax.formats.value_cache import ValueCache
 
 
 @pytest.fixture(autouse=True)
@@ -15,15 +17,15 @@ def folder(tmp_path, monkeypatch):
 
 
 def fill(recipe, values):
-    with contextlib.closing(FeatureCache(recipe)) as cache:
+    with contextlib.closing(ValueCache(recipe)) as kept:
         for key, value in values.items():
-            cache.put(key, value)
-    return cache.path
+            kept.put(key, value)
+    return kept.path
 
 
 def read(recipe, keys):
-    with contextlib.closing(FeatureCache(recipe)) as cache:
-        return [cache.get(key) for key in keys]
+    with contextlib.closing(ValueCache(recipe)) as kept:
+        return [kept.get(key) for key in keys]
 
 
 def test_a_damaged_value_is_a_miss_and_can_be_put_again():
@@ -54,4 +56,17 @@ def test_the_cache_stays_within_its_limit_and_loses_the_oldest(folder, monkeypat
 def test_a_limit_that_is_no_number_is_refused(monkeypatch):
     monkeypatch.setenv("FOPRO_CACHE_GB", "5GB")
     with pytest.raises(FoproError, match="FOPRO_CACHE_GB"):
-        FeatureCache("a")
+        ValueCache("a")
+
+
+def test_a_digest_follows_the_code_that_it_names_and_no_other(tmp_path, monkeypatch):
+    def digest_after_changing(file):
+        with (tmp_path / "copy" / file).open("a") as stream:
+            stream.write("x = 1\n")
+        return cache.code_digest.__wrapped__(*cache.DECODING, *cache.ENCODING)
+
+    shutil.copytree(cache._PACKAGE, tmp_path / "copy")
+    monkeypatch.setattr(cache, "_PACKAGE", tmp_path / "copy")
+    assert digest_after_changing("recipe/judging.py") == digest_after_changing("cli/main.py")
+    files = ["cli/main.py", *cache.DECODING, "encoders/siglip.py", "precision.py", "vectors.py"]
+    assert len(set(map(digest_after_changing, files))) == len(files)

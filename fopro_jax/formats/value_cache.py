@@ -15,27 +15,25 @@ from fopro_jax.cache import cache_dir, cache_limit, trim_cache
 
 logger = logging.getLogger(__name__)
 
-# Raise this when decoding, a view or an encoder starts to give other numbers.
-VERSION = 3
 _SECONDS_BETWEEN_WRITES = 2
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-class FeatureCache:
+class ValueCache:
     """One SQLite file per recipe. SQLite keeps it whole through kills and concurrent runs.
 
     It never fails a job: what it cannot read or trust is a miss, and what it cannot write is lost.
     """
 
     def __init__(self, recipe: str, *, writes: bool = True) -> None:
-        """`recipe` names everything but the key that the values depend on."""
+        """`recipe` names everything but the key that the values depend on, with a `code_digest`."""
         self._writes, self._limit, self._lock = writes, cache_limit(), threading.Lock()
         self._unwritten: list[tuple[bytes, bytes]] = []
         self._written_at, self._has_grown = time.monotonic(), False
         self._database: sqlite3.Connection | None = None
         if (root := cache_dir()) is None:
             return
-        name = hashlib.sha256(f"{VERSION} {recipe}".encode()).hexdigest()[:24]
+        name = hashlib.sha256(recipe.encode()).hexdigest()[:24]
         self.path = root / "features" / f"{name}.sqlite"
         with self._tolerating():
             if writes:
