@@ -6,7 +6,6 @@ It prints its accuracy. It keeps its features in the last file, and a rerun that
 does not even import PyTorch.
 """
 
-import os
 import sys
 from pathlib import Path
 
@@ -40,11 +39,9 @@ def encode(files, weights):
     device, dtype = ("cuda", torch.bfloat16) if on_gpu else ("cpu", torch.float32)
     model = SiglipVisionModel.from_pretrained(weights, dtype=dtype).to(device)
     # On a CPU the encoder has every core, and workers would only take turns with it.
+    batch, workers = (128, usable_cores(16)) if on_gpu else (8, 0)
     loader = torch.utils.data.DataLoader(
-        Photos(files),
-        128 if on_gpu else 8,
-        num_workers=on_gpu * usable_cores(16),
-        pin_memory=on_gpu,
+        Photos(files), batch, num_workers=workers, pin_memory=on_gpu
     )
     with torch.inference_mode():
         batches = (x.to(device, dtype, non_blocking=True) for x in loader)
@@ -52,7 +49,7 @@ def encode(files, weights):
 
 
 def main(task, weights, shots, kept):
-    names = sorted(os.listdir(task / "web"))
+    names = sorted(folder.name for folder in (task / "web").iterdir())
     parts = [
         [file for name in names for file in sorted((task / part / name).glob("*"))[:most]]
         for part, most in (("web", None), ("real", shots), ("test", None))

@@ -13,6 +13,7 @@ import pytest
 from fopro_jax.config import load_config
 from fopro_jax.encoders.base import BatchGroups, select_blocks
 from fopro_jax.encoders.registry import ENCODERS, create_encoder
+from fopro_jax.encoders.siglip import SiglipVision
 from fopro_jax.fewshot.episodes import BaseClasses, Episode
 from fopro_jax.fewshot.methods import METHODS
 from fopro_jax.precision import compute_dtype
@@ -56,6 +57,21 @@ def test_frozen_encoder(target, name):
 
     # TF32 is off by about 1e-3, so it cannot pass for float32.
     target.check(program, [*map(draw, encoder_shapes(name))], {"float32": 1e-4, "bfloat16": 0.05})
+
+
+def test_merging_tokens(target):
+    """Which tokens merge turns on rounding, so these are plainly alike."""
+    rng = np.random.default_rng(0)
+    tokens = np.repeat(rng.standard_normal((IMAGES, 4, 768), np.float32), 4, axis=1)
+
+    def program(precision, device):
+        encoder = SiglipVision(dtype=compute_dtype(precision), depth=2, token_counts=(8, 4))
+        return jax.jit(lambda x, variables: {"features": encoder.apply(variables, x, start=1)})
+
+    variables = jax.eval_shape(
+        SiglipVision(depth=2).init, jax.random.key(0), np.zeros((1, 16, 16, 3), np.float32)
+    )
+    target.check(program, [tokens, draw(variables)], {"float32": 1e-4, "bfloat16": 0.05})
 
 
 @pytest.mark.parametrize("name", ENCODERS)
