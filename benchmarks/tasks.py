@@ -16,6 +16,7 @@ from scipy.special import softmax
 from fopro_jax.cache import cache_compilations
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import OUTLIER, Role
+from fopro_jax.features.frozen import encode_photos
 from fopro_jax.formats.tables import read_table
 from fopro_jax.jobs import pipeline
 from fopro_jax.jobs.default_recipe import conclude
@@ -70,7 +71,7 @@ class Task:
         photos = photos.take(
             ~Seen.of([], sketches[np.flatnonzero(self.roster.included)]).among(photos)
         )
-        parts = [np.stack(list(one.encode(photos.read, len(photos), "test"))) for one in encoders]
+        parts = list(map(np.stack, zip(*encode_photos(encoders, photos, "test"), strict=True)))
         self.test, self.test_labels = side_by_side(parts), photos.labels
         self.given, self.kinds, self.truth = sets.web.labels, *self._read_truth()
         self.is_scored = self.kinds != "unknown"
