@@ -41,7 +41,7 @@ def get_config() -> ConfigDict:
     config.views = views = ConfigDict()
     views.crop_fraction = 1.0
     views.test = ("centre", "close")
-    views.quick = True  # The default recipe encodes web files in less detail, for half the work.
+    views.quick = True  # The default recipe encodes web files in less detail, to save time.
     # With frozen blocks, a web image is seen in one view and a shot in each of these.
     views.shots = ("centre", "close")
     views.feature_dropout = 0.1

@@ -17,7 +17,7 @@ from fopro_jax.encoders.transformer import INIT, NORM_EPSILON
 
 PATCH_SIZE = 14
 _TRAINED_GRID = 37  # The position embeddings are stored for 518 px.
-_QUICK_GRID = 12
+_QUICK_GRID = 14  # In place of 16. At 12, wrong files among look-alike classes start to be missed.
 
 _LAYER_NAMES = {
     "query": "attention.attention.query",
@@ -100,7 +100,7 @@ class DinoV2(Encoder):
 
     @nn.nowrap
     def quick(self, size: int) -> tuple[Encoder, int]:
-        """Half the work, by smaller images, which it was trained on too. Merging loses more."""
+        """A quarter less work, by smaller images. Merging tokens would lose more."""
         grid = size // PATCH_SIZE
         return self, PATCH_SIZE * min(grid, max(_QUICK_GRID, grid * _QUICK_GRID // 16))
 

@@ -64,7 +64,7 @@ def test_merging_tokens_that_are_the_same_changes_nothing():
     assert np.abs(too_few - plain).max() > 0.1
 
 
-@pytest.mark.parametrize(("size", "quick"), [(112, 112), (168, 168), (224, 168), (448, 336)])
+@pytest.mark.parametrize(("size", "quick"), [(112, 112), (168, 168), (224, 196), (448, 392)])
 def test_dinov2_is_quick_by_smaller_images_down_to_a_floor(size, quick):
     assert registry.create_encoder("dinov2_small").quick(size)[1] == quick
 
