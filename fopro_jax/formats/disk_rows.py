@@ -57,6 +57,8 @@ class DiskRows:
                 np.lib.format.read_magic(array)
                 shape, is_transposed, dtype = np.lib.format.read_array_header_1_0(array)
                 header_size = array.tell()
+                if archive.testzip():
+                    raise zipfile.BadZipFile(f"{path} does not match its checksum.")
             size = header_size + math.prod(shape) * dtype.itemsize
             if is_transposed or dtype.hasobject or size != member.compress_size:
                 raise ValueError(f"{name} is not a plain array of the size that it states.")

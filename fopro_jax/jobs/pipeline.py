@@ -5,7 +5,9 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +21,7 @@ from fopro_jax.features.frozen import FrozenEncoder, encode_photos
 from fopro_jax.features.products import Product
 from fopro_jax.features.texts import describe
 from fopro_jax.formats.disk_rows import DiskRows
+from fopro_jax.formats.files import write_json
 from fopro_jax.jobs.default_recipe import Encoded, conclude
 from fopro_jax.jobs.encoding import acuities, encode_sets, main_encoder, recipe_encoders
 from fopro_jax.jobs.inputs import Sets
@@ -99,24 +102,27 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
         [contents[row] for row in learnt.tolist()],
         sketches[learnt[-MOST_SKETCHES:]] if copies else Seen().sketches,
     )
-    evaluations = {
-        name: Evaluation(sets.tests[name], top, seen.among(sets.tests[name]))
-        for name, top in tops.items()
-    }
-    findings = gather_findings(sets, conclusion, request.answers, copies, evaluations)
-    if model:
-        save_model(model, folder)
-        seen.save(folder)
-    if encoded:
-        encoded.save(folder)
+    with ThreadPoolExecutor(1) as writer:  # Weights take as long to write as the report to make.
+        saves = [writer.submit(encoded.save, folder)] if encoded else []
+        if model:
+            saves += [writer.submit(save_model, model, folder), writer.submit(seen.save, folder)]
+        evaluations = {
+            name: Evaluation(sets.tests[name], top, seen.among(sets.tests[name]))
+            for name, top in tops.items()
+        }
+        findings = gather_findings(sets, conclusion, request.answers, copies, evaluations)
+        _describe_run(findings.metrics, config.method, time.monotonic() - started)
+        write_results(folder, findings, sets, run)
+        for save in saves:
+            save.result()
+    write_json(folder / "metrics.json", findings.metrics)  # It marks the run as finished.
+
+
+def _describe_run(metrics: dict[str, Any], method: str, seconds: float) -> None:
     untrained = {"devices": jax.device_count(), "steps": 0, "resumed_from_step": 0, "history": []}
     for key, value in untrained.items():
-        findings.metrics[key] = findings.metrics.pop(key, value)
-    findings.metrics.update(
-        method=config.method,
-        seconds=round(time.monotonic() - started, 1),
-    )
-    write_results(folder, findings, sets, run)
+        metrics[key] = metrics.pop(key, value)
+    metrics.update(method=method, seconds=round(seconds, 1))
 
 
 def hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, DiskRows]:

@@ -12,7 +12,7 @@ from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.roster import Judgement, Role
 from fopro_jax.errors import first_few
 from fopro_jax.features.sweep import derive
-from fopro_jax.formats.files import replacing, write_json
+from fopro_jax.formats.files import replacing
 from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.model.evaluation import Evaluation
@@ -103,7 +103,7 @@ def gather_findings(
 
 
 def write_results(folder: Path, findings: Findings, sets: Sets, run: Path) -> None:
-    """Writes into `folder`, which is `run` or is going to replace it. metrics.json comes last."""
+    """Writes into `folder`, which is `run` or is going to replace it."""
 
     def thumbnails(rows: list[int]) -> Iterator[bytes]:
         for images in sets.take(rows):
@@ -131,7 +131,6 @@ def write_results(folder: Path, findings: Findings, sets: Sets, run: Path) -> No
     findings.save(folder)
     with replacing(folder / "report.html") as stream:
         stream.write(render_report(findings, thumbnails))
-    write_json(folder / "metrics.json", findings.metrics)
 
 
 def compare(labels: Path, web: list[Verdict]) -> tuple[list[tuple[str, ...]], int]:

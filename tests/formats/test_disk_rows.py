@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -38,3 +40,12 @@ def test_no_row_is_made_up(tmp_path):
     (tmp_path / "a.npz").write_bytes(b"")
     with pytest.raises(OSError, match="cut short"):
         rows[:]
+
+
+def test_a_flipped_bit_is_noticed(tmp_path):
+    np.savez(tmp_path / "a.npz", rows=ARRAY)
+    data = bytearray((tmp_path / "a.npz").read_bytes())
+    data[len(data) // 2] ^= 1
+    (tmp_path / "a.npz").write_bytes(data)
+    with pytest.raises(zipfile.BadZipFile):
+        DiskRows.in_archive(tmp_path / "a.npz", "rows")

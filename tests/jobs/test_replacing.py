@@ -45,7 +45,10 @@ def test_a_run_warm_starts_from_the_one_that_it_replaces(colours, tmp_path):
     assert not (run / "checkpoints").exists() and not (run / NEXT).exists()
 
 
-def test_corrections_outlive_a_failure_and_are_obeyed_next_time(colours, tmp_path, monkeypatch):
+@pytest.mark.parametrize("step", ["write_results", "save_model"])
+def test_corrections_outlive_a_failure_and_are_obeyed_next_time(
+    colours, tmp_path, monkeypatch, step
+):
     run = shutil.copytree(colours.unbroken(), tmp_path / "run")
     (tmp_path / "mine.csv").write_text("path,verdict\nred/5.jpg,drop\n")
 
@@ -53,7 +56,7 @@ def test_corrections_outlive_a_failure_and_are_obeyed_next_time(colours, tmp_pat
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "write_results", fail)
+        patch.setattr(pipeline, step, fail)
         assert main(colours.command(run, f"--corrections={tmp_path / 'mine.csv'}")) == 2
     colours.assert_same(run)
     assert main(colours.command(run)) == 0 and colours.metrics(run)["corrections"] == 1
