@@ -2,6 +2,7 @@
 
 The run in `format_1` is a frozen random ConvNet on three classes of generated colour patches.
 Its `project` has such images, three runs on them, and what that release answered.
+`format_2` has a run of two encoders on the same images, and its model with classes edited.
 """
 
 import json
@@ -21,8 +22,10 @@ from fopro_jax.jobs import records
 from fopro_jax.jobs.export_cleaned import read_cleaned
 from fopro_jax.jobs.inputs import open_sets
 from fopro_jax.jobs.kept_corrections import read_kept
+from fopro_jax.jobs.revising import judge_again
 from fopro_jax.jobs.run_folder import claim
 from fopro_jax.jobs.settings import complete
+from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.training.checkpoints import latest_params
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format_1"
@@ -58,7 +61,7 @@ def test_a_later_format_is_refused_and_left_alone(tmp_path):
 def project(tmp_path, monkeypatch):
     """A copy to work in. Git does not keep the times of the images, which the runs have noted."""
     monkeypatch.chdir(shutil.copytree(STORED / "project", tmp_path / "project"))
-    for image in Path().glob("*/*/*.png"):
+    for image in Path().rglob("*.png"):
         os.utime(image, ns=(10**18, 10**18))
     return json.loads(Path("expected.json").read_text())
 
@@ -110,6 +113,37 @@ def test_an_unfinished_format_1_run_resumes_to_that_releases_losses(project):
     for window, expected in zip(ours, theirs, strict=True):
         assert window.pop("stage") == expected.pop("stage")
         assert window == pytest.approx(expected, rel=0.01, abs=1e-3)
+
+
+@pytest.fixture
+def format_2(project):
+    shutil.copytree(STORED.with_name("format_2"), Path(), dirs_exist_ok=True)
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("run", ["trained", "edited"])
+def test_a_format_2_model_predicts_the_same_and_takes_a_class(format_2, run):
+    classifier = fopro.load(run)
+    assert [[one.label, *one.top[0]] for one in classifier.predict(["test", "others"])] == [
+        [label, best, pytest.approx(chance, abs=2e-3)]
+        for label, best, chance in format_2["predictions"][run]
+    ]
+    larger = classifier.add_class("yellow", "others/yellow0.png")
+    assert larger.predict("others/yellow1.png")[0].label == "yellow"
+
+
+def test_a_format_2_run_is_finished_and_can_be_reviewed(format_2):
+    before = Path("trained/metrics.json").read_bytes()
+    assert main([*format_2["command"], "--workdir=trained"]) == 0
+    assert Path("trained/metrics.json").read_bytes() == before
+    with pytest.raises(fopro.FoproError, match="learnt from all"):
+        fopro.load("trained").evaluate("real")
+    run = StoredRun.open(Path("trained"), {})
+    assert len(run.answers) == len(read_kept(run.folder, run.catalogue)) == 3
+    assert run.read(0) == Path("web", run.findings.files[0].path).read_bytes()
+    again = judge_again(run, run.answers).files
+    assert [one.label for one in again] == [one.label for one in run.findings.files]
+    assert fopro.export_cleaned("trained", "cleaned") == len(read_cleaned(Path("trained"))) > 0
 
 
 @pytest.mark.parametrize(
