@@ -72,7 +72,7 @@ def run_study(
     if seeds < 1:
         raise FoproError(f"A study needs at least one seed, not {seeds}.")
     if study == "gap" and sources["web_test"] is None:
-        raise FoproError("The gap study needs --web-test: web images that are not in --web.")
+        raise FoproError("The gap study needs --web-test: web files that are not in --web.")
     counts = _shot_counts(study, config, shots, sources)
 
     rows = []
