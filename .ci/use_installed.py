@@ -1,4 +1,4 @@
-"""Imports all of the installed package, then trains and predicts in the current folder."""
+"""Imports all of the installed package, then trains, predicts and exports in the current folder."""
 
 import importlib
 import pkgutil
@@ -45,5 +45,6 @@ for run, settings in METHODS.items():
         main(["train", "--web=web", "--real=real", "--test=test", f"--workdir={run}", *flags]) == 0
     )
     check_labels(run, "test")
+fopro.load("default").export("model.onnx")  # It checks itself.
 check_labels(shutil.copytree(STORED / "run", "stored"), STORED / "photos")
 fopro.evaluate_fewshot(STORED / "features.npz", method="protonet", ways=3, queries=4, episodes=5)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from fopro_jax.errors import first_few
+from fopro_jax.errors import counted, first_few
 
 _SOURCES = {"names": "the names", "web": "the web files", "photos": "the trusted photos"}
 _VERDICTS = {
@@ -40,8 +40,8 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
             print(f"The trusted photo {shot['path']!r} copies the test photo {shot['leak']!r}.")
     if changes := metrics.get("changes"):
         print(
-            f"Since the last run: {changes['new_files']:,} new files, and {changes['verdicts']:,} "
-            f"changed verdicts in {run / 'changes.csv'}"
+            f"Since the last run: {counted(changes['new_files'], 'new file')}, and "
+            f"{counted(changes['verdicts'], 'changed verdict')} in {run / 'changes.csv'}"
         )
     if (run / "to_label.csv").exists():
         print(f"Photos to label next: {run / 'to_label.csv'}")

@@ -17,6 +17,7 @@ from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.roster import OUTLIER, Roster
 from fopro_jax.encoders.names import are_meaningful
+from fopro_jax.errors import counted
 from fopro_jax.features.frozen import FrozenEncoder, encode_photos
 from fopro_jax.features.products import Product
 from fopro_jax.features.texts import describe
@@ -68,9 +69,11 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     """Every host calls this. The first writes to `folder`, which is `run` or is to replace it."""
     started, config, sets = time.monotonic(), request.config, request.sets
     logger.info(
-        "%d classes, %d web files, %d trusted photos; %d %s device(s).",
-        *(len(sets.class_names), len(sets.web), len(sets.shots)),
-        *(jax.device_count(), jax.default_backend()),
+        "%s, %s, %s; %s.",
+        counted(len(sets.class_names), "class", "classes"),
+        counted(len(sets.web), "web file"),
+        counted(len(sets.shots), "trusted photo"),
+        counted(jax.device_count(), f"{jax.default_backend()} device"),
     )
     roster, copies = obey(sets.roster(), request.answers), None
     rows = hashlib.sha256(roster.labels.tobytes() + roster.included.tobytes()).hexdigest()
