@@ -135,7 +135,7 @@ def test_a_growing_scrape_updates_its_run_and_lists_what_changed(
         for path, row in before.items()
         if (row["verdict"], row["label"]) != (after[path]["verdict"], after[path]["label"])
     }
-    assert f"1 new files, and {len(expected)} changed verdicts" in capsys.readouterr().out
+    assert f"1 new file, and {len(expected)} changed verdict" in capsys.readouterr().out
     table = read_table(tmp_path / "run/changes.csv", ("path", "old_verdict", "verdict"))
     assert {tuple(cells.values()) for _, cells in table} == expected
     assert ("=1+1/5.jpg", "keep", "outlier") in expected
