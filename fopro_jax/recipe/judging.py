@@ -27,6 +27,8 @@ _FEWEST_FILES = 4  # Fewer make no prototype worth judging by.
 _FOLDER_PRIOR = 10  # The files by which a folder's own junk rate starts to outweigh that of all.
 # Labels cannot tell sure sources and many slips from vague sources and few. This prior can.
 _TOTAL_WEIGHT = 8.0
+# People and encoders are misled by the same pictures, so their word together is not so sure.
+_TEMPERATURE = 1.6
 _TYPICAL = -2.0  # In deviations.
 
 
@@ -107,7 +109,7 @@ def judge_files(
         logits = taught_logits(logits, space, answered, is_dropped[answered])
         junk = np.where(web.is_answered, is_dropped, expit(logits))
     judged = web.is_answered | (evidence.is_anchored | (sizes >= _FEWEST_FILES))[web.labels]
-    shares *= (1 - junk)[:, None]
+    shares = by_rows(_tempered, shares) * (1 - junk)[:, None].astype(np.float32)
     shares[~judged] = (1 - slips.FIRST_RATE) * as_given
     company = evidence.neighbours.among(web.labels).average(junk, 0 * junk)
     return Beliefs(
@@ -131,6 +133,13 @@ def _posterior(
     joint = chances * filing
     of_label = np.einsum("nk->n", joint)
     return _obeying(joint / of_label[:, None], candidates, answers), of_label
+
+
+def _tempered(shares: np.ndarray) -> np.ndarray:
+    """[N, k]: the log odds of the given label over T. The others keep their proportions."""
+    rest = shares[:, 1:].sum(axis=1, keepdims=True)
+    own, others = shares[:, :1] ** (1 / _TEMPERATURE), rest ** (1 / _TEMPERATURE)
+    return np.hstack([own, others * (shares[:, 1:] / (rest + 1e-30))]) / (own + others)
 
 
 def _obeying(shares: np.ndarray, candidates: np.ndarray, answers: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from fopro_jax.recipe.streaming import by_rows
 
 FIRST_RATE = 0.2
 # The data of a class, and of all, must outweigh this many files.
-_FILES_PER_CLASS, _FILES = 15, 5
+_FILES_PER_CLASS, _FILES = 30, 5
 
 
 def even_slips(rate: float, classes: int) -> np.ndarray:

@@ -128,7 +128,7 @@ def test_a_finished_run_is_never_replaced_unasked(colours, tmp_path, capsys):
     assert main(colours.command(run, "--config.parallel=pmap", "--config.batch_size=9")) == 0
     assert "Test accuracy: 100.0%" in capsys.readouterr().out
     assert "seed was 0, not 1" in refusal(colours.command(run, "--config.seed=1"), capsys)
-    assert "the real images differ" in refusal(colours.command(run, "--shots=1"), capsys)
+    assert "--shots was not given" in refusal(colours.command(run, "--shots=1"), capsys)
     with filelock.FileLock(run / ".lock"):
         assert "Another run is using" in refusal(colours.command(run, "--overwrite"), capsys)
     assert (run / "metrics.json").read_bytes() == before

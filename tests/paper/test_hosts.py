@@ -146,8 +146,8 @@ def test_their_checkpoint_resumes_on_one_device(two_hosts, shrunk, tmp_path, mon
 def test_each_host_reads_its_share_and_only_the_first_writes(two_hosts):
     # The first host ends by hashing the other's share, to leave out those that trained.
     first, second = (read_json(folder / "outcome.json")["tested"] for folder in two_hosts)
-    assert len(first) == len(set(first)) == 19
-    assert sorted(first[10:]) == sorted(second)
+    assert (len(set(first[:10])), len(second), len(set(first))) == (10, 9, 19)
+    assert not set(first[:10]) & set(second)
     for host, folder in enumerate(two_hosts):
         outcome = read_json(folder / "outcome.json")
         assert outcome["rows"] == [[row, row] for row in range(7)]

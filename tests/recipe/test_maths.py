@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.special
 import scipy.stats
 from scipy.special import softmax
 
-from fopro_jax.recipe import anchoring, belonging, neighbours, slips
+from fopro_jax.recipe import anchoring, belonging, judging, neighbours, slips
 from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.estimate import wilson
 from fopro_jax.recipe.fitting import scatter_within
@@ -122,3 +123,13 @@ def test_calibration_error_is_the_gap_between_scores_and_outcomes(rng):
     assert calibration_error(scores, rng.random(50_000) < scores - 0.2) == pytest.approx(
         0.2, abs=0.01
     )
+
+
+def test_tempering_divides_the_log_odds_of_the_label_alone():
+    shares = np.random.default_rng(0).dirichlet(np.ones(4), 20).astype(np.float32)
+    tempered = judging._tempered(shares)
+    expected = scipy.special.logit(shares[:, 0]) / judging._TEMPERATURE
+    np.testing.assert_allclose(scipy.special.logit(tempered[:, 0]), expected, atol=1e-4)
+    np.testing.assert_allclose(tempered.sum(axis=1), 1, atol=1e-5)
+    np.testing.assert_allclose(tempered[:, 1] / tempered[:, 2], shares[:, 1] / shares[:, 2], 1e-4)
+    np.testing.assert_array_equal(judging._tempered(np.eye(3)), np.eye(3))
