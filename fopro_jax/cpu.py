@@ -1,6 +1,8 @@
 """What makes this package faster on a CPU. docs/speed.md says how much."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 from typing import Any
@@ -21,6 +23,12 @@ def usable_cores(most: int) -> int:
     """The cores that this process may run on, which under Slurm is a share of the machine's."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, most)
+
+
+def collect_garbage_rarely() -> None:
+    """For a command. Python would go through the objects of JAX's import again and again."""
+    gc.set_threshold(100_000, 20, 100)
+    atexit.register(gc.freeze)  # The process's end frees them anyway.
 
 
 def reuse_freed_memory() -> None:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from fopro_jax.cache import cache_compilations
+from fopro_jax.cpu import collect_garbage_rarely
 from fopro_jax.errors import FoproError
 from fopro_jax.interrupts import sigterm_as_interrupt
 
@@ -68,6 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.propagate = False
     try:
         with sigterm_as_interrupt():
+            collect_garbage_rarely()
             cache_compilations()
             args.run(args)
     except (FoproError, OSError) as error:

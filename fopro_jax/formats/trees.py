@@ -35,6 +35,7 @@ def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
     tree = jax.device_get(tree)  # Orbax would restore an array only onto the device that it was on.
     context = solo_orbax()
     context.array.saving.use_compression = False  # Weights would shrink by 7%, and slowly.
+    context.memory.deepcopy_host_arrays = False
     with (
         explaining_writes(path),
         tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch,
