@@ -132,7 +132,8 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="+")
     parser.add_argument("--study", nargs="+", choices=studies, default=["comparison"])
     parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--full-detail", action="store_true", help="turn off views.quick")
     args = parser.parse_args()
-    tasks = list(map(Task, args.tasks))
+    tasks = [Task(spec, quick=not args.full_detail) for spec in args.tasks]
     for study in args.study:
         studies[study](tasks, args.draws)

@@ -46,7 +46,7 @@ class Run(NamedTuple):
 
 
 class Task:
-    def __init__(self, spec):
+    def __init__(self, spec, quick=True):
         logging.getLogger("fopro_jax").setLevel(logging.ERROR)
         cache_compilations()
         folder, _, size = spec.partition(":")
@@ -54,7 +54,8 @@ class Task:
             Path(folder),
             Path(folder).name + (f" at {size} px" if size else ""),
         )
-        self.config = complete(load_config("default", {"image_size": int(size or 224)}))
+        settings = {"image_size": int(size or 224), "views.quick": quick}
+        self.config = complete(load_config("default", settings))
         web, real, test = (self.folder / part for part in ("web", "real", "test"))
         self.sets = sets = open_sets(web, real, {"test": test}, None, 0)
         self.roster, self.copies, sketches = pipeline.hold_out_copies(sets, sets.roster())

@@ -2,7 +2,7 @@
 
 fopro train --config light --web web --real real --test test --workdir run
 
-Measured: 81.6% mean accuracy at K = 1 and 4, against the default's 88.9% (docs/recipe.md).
+Measured: 81.5% mean accuracy at K = 1 and 4, against the default's 88.7% (docs/recipe.md).
 """
 
 from ml_collections import ConfigDict
