@@ -110,7 +110,7 @@ def _load_variables(path: Path) -> Variables:
 
 
 def _load(path: Path, tokenizer_file: Path) -> tuple[Variables, Any]:
-    return jax.device_put(_load_variables(path)), load_tokenizer(tokenizer_file)
+    return _load_variables(path), load_tokenizer(tokenizer_file)
 
 
 _load_and_keep = functools.lru_cache(1)(_load)

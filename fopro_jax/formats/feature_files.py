@@ -8,6 +8,7 @@ import numpy as np
 
 from fopro_jax.errors import FoproError
 from fopro_jax.formats import released_features
+from fopro_jax.formats.files import staged
 from fopro_jax.formats.paths import check_readable
 
 FORMAT_VERSION = 2  # Version 1 has no name_encoder.
@@ -65,11 +66,9 @@ def save_features(path: str | Path, features: FeatureSet) -> None:
         for field in _REQUIRED + _OPTIONAL
         if (value := getattr(features, field)) is not None
     }
-    partial = Path(f"{path}.partial")
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    with partial.open("wb") as file:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with staged(Path(path)) as partial, partial.open("wb") as file:
         np.savez(file, format_version=FORMAT_VERSION, **arrays)
-    partial.replace(path)
 
 
 def load_features(path: str | Path) -> FeatureSet:

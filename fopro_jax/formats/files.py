@@ -21,14 +21,26 @@ def check_format(version: Any, run: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """Opens a text file that takes the place of `path` only once it is whole."""
+def staged(path: Path) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path` only once it is whole."""
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as stream:
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Opens a `staged` text file."""
+    with (
+        staged(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as stream,
+    ):
         yield stream
         stream.flush()
         os.fsync(stream.fileno())
-    partial.replace(path)
 
 
 def write_json(path: Path, content: Any) -> None:

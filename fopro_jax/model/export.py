@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.files import staged
 from fopro_jax.formats.paths import check_unused
 from fopro_jax.model.model import Model
 from fopro_jax.model.traceable import answers, any_images, encode
@@ -39,12 +40,8 @@ def write_export(model: Model, file: str | Path, size: str) -> None:
         raise FoproError(f"{path} is a folder. Give the name of a new file.")
     content = _as_onnx(model, size) if extension == ".onnx" else export_model(model).serialize()
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
+    with staged(path) as partial:
         partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _as_onnx(model: Model, size: str) -> bytes:
