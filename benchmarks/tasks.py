@@ -20,11 +20,14 @@ from fopro_jax.features.frozen import encode_photos
 from fopro_jax.formats.tables import read_table
 from fopro_jax.jobs import pipeline
 from fopro_jax.jobs.default_recipe import conclude
+from fopro_jax.jobs.encoding import Chunk
 from fopro_jax.jobs.inputs import open_sets
 from fopro_jax.jobs.kept_corrections import obey
 from fopro_jax.jobs.settings import complete
+from fopro_jax.jobs.skimming import skim
 from fopro_jax.model.seen import Seen
 from fopro_jax.recipe.anchoring import Settings
+from fopro_jax.recipe.guessing import guessing_pays
 from fopro_jax.studies.truth import calibration_error, score_flags
 from fopro_jax.vectors import side_by_side
 
@@ -67,7 +70,7 @@ class Task:
             meanings=sets.class_names,
             unwanted=(),
         )
-        encoders, self.encoded = pipeline.encode(request)
+        encoders, self.encoded = pipeline.encode(request, skims=False)
         photos = sets.tests["test"]
         photos = photos.take(
             ~Seen.of([], sketches[np.flatnonzero(self.roster.included)]).among(photos)
@@ -113,6 +116,8 @@ class Task:
             features=np.vstack([encoded.features[:], test[list(pool)].astype(np.float16)]),
             readable=np.append(encoded.readable & present, np.ones(extra, bool)),
         )
+        if self._skims(encoded, channels):
+            self._skim(encoded)
         if channels:
             features, test = encoded.features[:, channels], test[:, channels]
             encoded = encoded._replace(
@@ -150,6 +155,21 @@ class Task:
             is_right=is_right,
             calibration_error=calibration_error(chances.max(axis=1), is_right),
             estimate=conclusion.metrics.get("estimated_accuracy", np.nan),
+        )
+
+    def _skims(self, encoded, channels):
+        web = encoded.readable[: len(self.given)]
+        may_skim = self.config.views.quick and not channels and not len(encoded.unwanted)
+        return may_skim and guessing_pays(self.given[web])
+
+    def _skim(self, encoded):
+        """Guesses those of SigLIP's features that a run would not have encoded."""
+        count, known = len(self.roster), encoded.features[:, SIGLIP].copy()
+        encoded.features[: len(self.given), SIGLIP] = 0
+        skim(
+            encoded._replace(features=encoded.features[:count], readable=encoded.readable[:count]),
+            *(self.sets.catalogue, self.sets.roster(), self.copies.groups),
+            lambda rows, title: [Chunk(known[rows], np.ones(len(rows), bool))],
         )
 
     def score(self, flagged, scores, among=True):

@@ -40,6 +40,7 @@ def get_config() -> ConfigDict:
 
     config.views = views = ConfigDict()
     views.crop_fraction = 1.0
+    views.fast_resize = True  # False resizes with Pillow.
     views.test = ("centre", "close")
     views.quick = True  # The default recipe encodes web files in less detail, to save time.
     # With frozen blocks, a web image is seen in one view and a shot in each of these.

@@ -9,6 +9,9 @@ from typing import Any
 
 # XLA otherwise stops at 256 bits, even on a CPU that has AVX-512.
 WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# XLA otherwise does all that it can first, and holds the results. Scratch space of over 32 MB is
+# mapped anew for each call, and its page faults take a quarter of ResNet's time.
+LITTLE_SCRATCH: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # For a program of which several copies run at once.
 ONE_CORE_PER_OPERATION: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # XLA otherwise writes out all the terms of a long sum before it adds them, 40 times slower.
@@ -29,6 +32,12 @@ def collect_garbage_rarely() -> None:
     """For a command. Python would go through the objects of JAX's import again and again."""
     gc.set_threshold(100_000, 20, 100)
     atexit.register(gc.freeze)  # The process's end frees them anyway.
+
+
+def let_blas_threads_sleep() -> None:
+    """For a command, before NumPy loads. After each product, OpenBLAS's threads would spin for
+    2^28 cycles on the cores that XLA needs."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 
 def reuse_freed_memory() -> None:

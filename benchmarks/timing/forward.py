@@ -99,16 +99,16 @@ def _ours(name, weights, pixels):
     from fopro_jax.encoders.registry import load_variables
     from fopro_jax.features.frozen import FrozenEncoder
     from fopro_jax.features.sweep import calls_at_once
+    from fopro_jax.features.weights import Weights
 
     embedder = FrozenEncoder(
         name=name,
-        variables=load_variables(name, str(weights), image_size=224),
+        weights=Weights.of(load_variables(name, str(weights), image_size=224)),
         image_size=224,
         crop_fraction=1.0,
         crops_wide=True,
         views=("whole",),
         precision="auto",
-        fingerprint=None,
     ).whole
     run, pool = embedder.runner(embedder.call_size), ThreadPoolExecutor(calls_at_once())
     batches = np.split(pixels, range(embedder.call_size, len(pixels), embedder.call_size))

@@ -14,6 +14,7 @@ from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
 from fopro_jax.encoders.base import Block, Encoder
 from fopro_jax.features.embedder import Embedder, embed_together
+from fopro_jax.features.weights import Weights
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import ImageInputs
@@ -75,7 +76,7 @@ def _frozen(folder, size):
     wanted = []
     for encoder, view in (BilinearCorner(), "whole"), (Corner(), "centre"):
         settings = {"stop": 1, "image_size": size, "crop_fraction": 1.0, "precision": "float32"}
-        embedder = Embedder(encoder=encoder, variables={}, fingerprint=view, **settings)
+        embedder = Embedder(encoder=encoder, weights=Weights.of({}, view), **settings)
         wanted.append((embedder, [view]))
     with contextlib.closing(embed_together(wanted, images, "")) as features:
         yield from itertools.islice(features, BATCH - 1, None, BATCH)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from fopro_jax.cache import cache_compilations
-from fopro_jax.cpu import collect_garbage_rarely
+from fopro_jax.cpu import collect_garbage_rarely, let_blas_threads_sleep
 from fopro_jax.errors import FoproError
 from fopro_jax.interrupts import sigterm_as_interrupt
 
@@ -70,6 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with sigterm_as_interrupt():
             collect_garbage_rarely()
+            let_blas_threads_sleep()
             cache_compilations()
             args.run(args)
     except (FoproError, OSError) as error:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fopro_jax.cpu import usable_cores
+from fopro_jax.cpu import reuse_freed_memory, usable_cores
 
 Piece = TypeVar("Piece")
 Group = TypeVar("Group")
@@ -68,7 +68,7 @@ def load_in_order(
         pieces = grain.experimental.WithOptionsIterDataset(
             loaded.to_iter_dataset(grain.ReadOptions(0, 0)),
             grain.experimental.DatasetOptions(min_shm_size=1024),
-        ).mp_prefetch(grain.MultiprocessingOptions(workers), worker_init_fn=_end_with_parent)
+        ).mp_prefetch(grain.MultiprocessingOptions(workers), worker_init_fn=_start_worker)
     else:
         threads = usable_cores(_MOST_THREADS)
         pieces = loaded.to_iter_dataset(grain.ReadOptions(threads, 2 * threads))
@@ -98,7 +98,12 @@ def _hiding_main() -> Iterator[None]:
             main.__spec__ = own
 
 
-def _end_with_parent(index: int, count: int) -> None:
+def _start_worker(index: int, count: int) -> None:
+    reuse_freed_memory()  # Each image would otherwise fault in its pages anew.
+    _end_with_parent()
+
+
+def _end_with_parent() -> None:
     """A parent that is killed, as a notebook's kernel is on a restart, cannot stop its workers."""
 
     def watch() -> None:

@@ -1,4 +1,4 @@
-"""Square views of a decoded image, made on the host with one resize each."""
+"""Square views of a decoded image, made on the host."""
 
 import dataclasses
 import math
@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from fopro_jax.data.picture import Picture
+from fopro_jax.data.resizing import Box, resize
 
 # The central square; its mirror image; a smaller central square; the whole image, squeezed.
 FIXED_VIEWS = ("centre", "mirror", "close", "whole")
@@ -27,65 +28,58 @@ def fixed_decode_side(size: int, crop_fraction: float) -> int:
     return decode_side(size, (crop_fraction * CLOSE_FRACTION) ** 2)
 
 
-def center_view(
-    image: Image.Image, size: int, crop_fraction: float = 1.0, resampling: str = "bicubic"
-) -> np.ndarray:
-    """The central square, `crop_fraction` of the short side wide, as uint8 [size, size, 3]."""
-    width, height = image.size
-    side = min(width, height) * crop_fraction
-    box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
-    return np.asarray(image.resize((size, size), Image.Resampling[resampling.upper()], box))
-
-
-def fixed_view(
-    image: Image.Image,
-    name: str,
-    size: int,
-    crop_fraction: float,
-    resampling: str = "bicubic",
-    crops_wide: bool = True,
-) -> np.ndarray:
-    """One of FIXED_VIEWS as uint8 [size, size, 3]. Without `crops_wide`, a WIDE image is whole."""
-    if name == "whole" or (not crops_wide and max(image.size) > WIDE * min(image.size)):
-        view = np.asarray(image.resize((size, size), Image.Resampling[resampling.upper()]))
-    else:
-        share = crop_fraction * (CLOSE_FRACTION if name == "close" else 1)
-        view = center_view(image, size, share, resampling)
-    return view[:, ::-1] if name == "mirror" else view
+def central_box(width: int, height: int, share: float) -> Box:
+    """The central square, `share` of the short side wide."""
+    side = min(width, height) * share
+    return (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
 
 
 @dataclasses.dataclass(frozen=True)
 class FixedView:
-    """`fixed_view` of a picture, as bytes."""
+    """One of FIXED_VIEWS. Without `crops_wide`, a WIDE image is whole."""
 
     name: str
     size: int
     crop_fraction: float
     resampling: str = "bicubic"
     crops_wide: bool = True
+    fast_resize: bool = True
+
+    def of(self, image: Image.Image) -> np.ndarray:
+        """uint8 [size, size, 3]."""
+        is_wide = max(image.size) > WIDE * min(image.size)
+        share = self.crop_fraction * (CLOSE_FRACTION if self.name == "close" else 1)
+        is_whole = self.name == "whole" or (is_wide and not self.crops_wide)
+        box = (0, 0, *image.size) if is_whole else central_box(*image.size, share)
+        view = resize(image, box, self.size, self.resampling, fast=self.fast_resize)
+        return _mirrored(view) if self.name == "mirror" else view
 
     def __call__(self, picture: Picture) -> bytes:
-        image = picture.decoded(fixed_decode_side(self.size, self.crop_fraction))
-        return fixed_view(
-            image, self.name, self.size, self.crop_fraction, self.resampling, self.crops_wide
-        ).tobytes()
+        return self.of(picture.decoded(fixed_decode_side(self.size, self.crop_fraction))).tobytes()
 
 
 def random_view(
-    image: Image.Image, size: int, rng: np.random.Generator, *, min_area: float, flip: bool
+    image: Image.Image,
+    size: int,
+    rng: np.random.Generator,
+    *,
+    min_area: float,
+    flip: bool,
+    fast_resize: bool = True,
 ) -> np.ndarray:
     """A random resized crop as uint8 [size, size, 3], mirrored half the time if `flip`."""
-    box = random_box(*image.size, rng, min_area)
-    view = image.resize((size, size), Image.Resampling.BILINEAR, box)
-    if flip and rng.random() < 0.5:
-        view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    return np.asarray(view)
+    view = resize(image, random_box(*image.size, rng, min_area), size, "bilinear", fast=fast_resize)
+    return _mirrored(view) if flip and rng.random() < 0.5 else view
 
 
-def random_box(
-    width: int, height: int, rng: np.random.Generator, min_area: float
-) -> tuple[float, float, float, float]:
-    """(left, top, right, bottom) of min_area to all of the image, with aspect 3:4 to 4:3.
+def _mirrored(view: np.ndarray) -> np.ndarray:
+    """NumPy copies `view[:, ::-1]` a pixel at a time, which takes three times as long."""
+    order = np.arange(view[0].size).reshape(-1, 3)[::-1]
+    return view.reshape(len(view), -1).take(order, axis=1)
+
+
+def random_box(width: int, height: int, rng: np.random.Generator, min_area: float) -> Box:
+    """A box of min_area to all of the image, with aspect 3:4 to 4:3.
 
     If no such box fits, it is the largest central box within those aspects.
     """

@@ -68,6 +68,11 @@ class ResNet(Encoder):
     bottleneck: bool = True
     variant_d: bool = False
 
+    @property
+    def wide_blocks(self) -> int:
+        """The stem, two stages, and the unit that halves the second stage's maps."""
+        return 2 + sum(self.depths[:2])
+
     @nn.nowrap
     def blocks(self) -> list[Block]:
         blocks = [Block(_deep_stem, "", _DEEP_STEM_NAMES) if self.variant_d else Block(_stem)]

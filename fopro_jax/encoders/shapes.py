@@ -1,6 +1,5 @@
 """The shapes of an encoder's variables and output. Tracing takes a second, so they are cached."""
 
-import contextlib
 import functools
 import json
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from flax import traverse_util
 
 from fopro_jax.cache import ENCODING, code_digest
 from fopro_jax.encoders.base import Encoder
-from fopro_jax.formats.value_cache import ValueCache
+from fopro_jax.formats.value_cache import remember
 
 
 class Shapes(NamedTuple):
@@ -26,9 +25,8 @@ def shapes_of(encoder: Encoder, size: int, stop: int | None = None) -> Shapes:
     key = f"{encoder} {size} {stop}".encode()
     # The digest does not cover the code of an encoder that a user adds.
     is_ours = type(encoder).__module__.startswith(f"{__package__}.")
-    with contextlib.closing(ValueCache(f"shapes {code_digest(*ENCODING)}")) as cache:
-        if not (known := is_ours and cache.get(key)):
-            cache.put(key, known := _traced(encoder, size, stop))
+    trace = functools.partial(_traced, encoder, size, stop)
+    known = remember(f"shapes {code_digest(*ENCODING)}", key, trace) if is_ours else trace()
     variables, output = json.loads(known)
     return Shapes({tuple(path): tuple(shape) for path, shape in variables}, tuple(output))
 

@@ -4,10 +4,12 @@ import contextlib
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from fopro_jax.cpu import usable_cores
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.parallel import load_in_order, workers_for
 from fopro_jax.progress import progress_bar
@@ -34,18 +36,27 @@ def digests(images: ImageSet, rows: Iterable[int]) -> list[bytes]:
     known, paths = images.digests, images.paths
     rows = list(rows)
     unread = np.array([row for row in rows if paths[row] not in known], int)
-    workers = workers_for(len(unread) * _PYTHON_SECONDS)
-    read = functools.partial(ImageSet.read_digests, images.for_workers() if workers else images)
-    loaded = load_in_order(read, unread, list.pop, piece=_CHUNK, workers=workers)
     names = (paths[row] for row in unread.tolist())
     with (
-        contextlib.closing(loaded) as chunks,
+        contextlib.closing(_read_digests(images, unread)) as chunks,
         progress_bar("Reading files", len(unread), "file") as bar,
     ):
         for found in chunks:
             known.update(zip(itertools.islice(names, len(found)), found, strict=True))
             bar.update(len(found))
     return [known[paths[row]] for row in rows]
+
+
+def _read_digests(images: ImageSet, rows: np.ndarray) -> Generator[list[bytes], None, None]:
+    """A chunk at a time. To import Grain takes longer than to read a few thousand files."""
+    if workers := workers_for(len(rows) * _PYTHON_SECONDS):
+        read = functools.partial(ImageSet.read_digests, images.for_workers())
+        yield from load_in_order(read, rows, list.pop, piece=_CHUNK, workers=workers)
+    else:
+        with ThreadPoolExecutor(usable_cores(32)) as pool:
+            yield from pool.map(
+                images.read_digests, np.split(rows, range(_CHUNK, len(rows), _CHUNK))
+            )
 
 
 def _content(digest: bytes) -> str:

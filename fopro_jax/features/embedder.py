@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from fopro_jax.cache import DECODING, ENCODING, code_digest, scratch_dir
-from fopro_jax.cpu import WIDE_VECTORS
+from fopro_jax.cpu import LITTLE_SCRATCH, WIDE_VECTORS
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.views import FixedView
@@ -22,32 +23,33 @@ from fopro_jax.encoders.base import Encoder, Variables, select_blocks
 from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.features.products import Product, Run
 from fopro_jax.features.sweep import Images, sweep
+from fopro_jax.features.weights import Weights
 from fopro_jax.precision import products
 
 Encode = Callable[[Variables, jax.Array], jax.Array]
 
 # A CPU is fastest when a call's activations fit its cache; an accelerator wants far more.
-_PIXELS_PER_CALL = {"cpu": 2 * 224**2, "gpu": 128 * 224**2, "tpu": 128 * 224**2}
-_CODE = (*DECODING, "data/views.py", "data/augment.py", *ENCODING, "features/embedder.py")
+_PIXELS_PER_CALL = {"cpu": 4 * 224**2, "gpu": 128 * 224**2, "tpu": 128 * 224**2}
+_VIEWING = ("data/views.py", "data/resizing.py", "data/augment.py")
+_CODE = (*DECODING, *_VIEWING, *ENCODING, "features/embedder.py")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Embedder:
     """Blocks 0 to `stop` - 1 of an encoder, on this host's devices.
 
-    Attributes:
-        fingerprint: Names the weights. With one, outputs are rounded to float16 and cached by
-            file content; without, they stay float32 and are not kept.
+    If the weights have a fingerprint, outputs are rounded to float16 and cached by file content.
+    Otherwise they stay float32 and are not kept.
     """
 
     encoder: Encoder
-    variables: Variables
+    weights: Weights
     stop: int
     image_size: int
     crop_fraction: float
     crops_wide: bool = True
+    fast_resize: bool = True
     precision: str
-    fingerprint: str | None
 
     @functools.cached_property
     def output(self) -> jax.ShapeDtypeStruct:
@@ -75,9 +77,9 @@ class Embedder:
     def product(self, view: str) -> Product:
         """The output for one of `FIXED_VIEWS`, for `sweep` to make."""
         mark = b"" if self.crops_wide or view == "whole" else b" unless wide"
-        make = FixedView(
-            view, self.image_size, self.crop_fraction, self.encoder.resampling, self.crops_wide
-        )
+        mark += b"" if self.fast_resize else b" by Pillow"
+        shape = self.image_size, self.crop_fraction
+        make = FixedView(view, *shape, self.encoder.resampling, self.crops_wide, self.fast_resize)
         return Product(make=make, recipe=self._recipe, key=view.encode() + mark, network=self)
 
     def outputs(self, values: Sequence[bytes]) -> np.ndarray:
@@ -108,31 +110,29 @@ class Embedder:
 
     @property
     def _dtype(self) -> type:
-        return np.float32 if self.fingerprint is None else np.float16
+        return np.float32 if self.weights.fingerprint is None else np.float16
 
     @property
     def _recipe(self) -> str | None:
-        settings = (self.fingerprint, self.stop, self.image_size, self.crop_fraction)
-        return f"{settings} {self.encoder} {code_digest(*_CODE)}" if self.fingerprint else None
+        fingerprint = self.weights.fingerprint
+        settings = (fingerprint, self.stop, self.image_size, self.crop_fraction)
+        return f"{settings} {self.encoder} {code_digest(*_CODE)}" if fingerprint else None
 
     @functools.cached_property
     def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
-        encode, whole = _on_local_devices(self._encode)
-        return functools.partial(encode, jax.device_put(self._own_variables, whole))
-
-    @property
-    def _own_variables(self) -> Variables:
-        return select_blocks(self.variables, 0, self.stop)
-
-    @property
-    def _encode(self) -> Encode:
-        return _encoding(
-            self.encoder, self.stop, self.precision, rounded=self.fingerprint is not None
+        is_rounded = self.weights.fingerprint is not None
+        encode, whole = _on_local_devices(
+            _encoding(self.encoder, self.stop, self.precision, is_rounded)
         )
+        variables = select_blocks(self.weights.variables, 0, self.stop)
+        return functools.partial(encode, jax.device_put(variables, whole))
+
+
+Wanted = Sequence[tuple[Embedder, Sequence[str]]]  # Each with its views.
 
 
 def embed_together(
-    wanted: Sequence[tuple[Embedder, Sequence[str]]],
+    wanted: Wanted,
     images: Images,
     description: str,
     *,
@@ -156,15 +156,26 @@ def embed_together(
 # Both are cached, so that a run's embedder and its finished model's trace and compile only once.
 @functools.cache
 def _encoding(encoder: Encoder, stop: int, precision: str, rounded: bool) -> Encode:
+    wide = min(encoder.wide_blocks, stop) if jax.default_backend() == "cpu" else 0
+
     def encode(variables: Variables, images: jax.Array) -> jax.Array:
+        def begin(some: jax.Array) -> Any:
+            return encoder.apply(variables, encoder.normalize(some), stop=wide)
+
         with products(precision):
-            outputs: Any = encoder.apply(variables, encoder.normalize(images), stop=stop)
+            begun = _in_quarters(begin, images) if wide else begin(images)
+            outputs: Any = encoder.apply(variables, begun, start=wide, stop=stop)
         if not rounded:
             return outputs.astype(jnp.float32)
         largest = float(jnp.finfo(jnp.float16).max)
         return jnp.clip(outputs.astype(jnp.float32), -largest, largest).astype(jnp.float16)
 
     return encode
+
+
+def _in_quarters(function: Callable[[jax.Array], jax.Array], images: jax.Array) -> jax.Array:
+    parts = images.reshape(math.gcd(len(images), 4), -1, *images.shape[1:])
+    return jax.lax.collapse(jax.lax.map(function, parts), 0, 2)
 
 
 @functools.cache
@@ -175,5 +186,5 @@ def _on_local_devices(encode: Encode) -> tuple[Callable[..., jax.Array], NamedSh
     sharded = jax.shard_map(
         encode, mesh=mesh, in_specs=(same, split), out_specs=split, check_vma=False
     )
-    options = WIDE_VECTORS if jax.default_backend() == "cpu" else None
+    options = WIDE_VECTORS | LITTLE_SCRATCH if jax.default_backend() == "cpu" else None
     return jax.jit(sharded, compiler_options=options), NamedSharding(mesh, same)

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fopro_jax.data.images import UnreadableImage
-from fopro_jax.encoders.base import Variables
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.features.embedder import Embedder, embed_together
 from fopro_jax.features.products import Product
 from fopro_jax.features.sweep import Images
+from fopro_jax.features.weights import Weights
 from fopro_jax.precision import compute_dtype
 
 
@@ -22,30 +22,29 @@ class FrozenEncoder:
     Attributes:
         crops_wide: Whether even a very wide or tall photo is cropped to its centre.
         views: The fixed views whose features are averaged for a photo.
-        fingerprint: Names the weights if none of them trained, which lets features be cached.
     """
 
     name: str
-    variables: Variables = dataclasses.field(repr=False)
+    weights: Weights = dataclasses.field(repr=False)
     image_size: int
     crop_fraction: float
     crops_wide: bool
     views: tuple[str, ...]
+    fast_resize: bool = True
     precision: str
-    fingerprint: str | None
 
     def embedder(self, stop: int | None = None) -> Embedder:
         """For the blocks before `stop`, or all."""
         encoder = create_encoder(self.name, dtype=compute_dtype(self.precision))
         return Embedder(
             encoder=encoder,
-            variables=self.variables,
+            weights=self.weights,
             stop=encoder.num_blocks if stop is None else stop,
             image_size=self.image_size,
             crop_fraction=self.crop_fraction,
             crops_wide=self.crops_wide,
+            fast_resize=self.fast_resize,
             precision=self.precision,
-            fingerprint=self.fingerprint,
         )
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""A matrix that stays on disk, of which any rows can be read."""
+"""A matrix that stays on disk, of which any rows can be read or written."""
 
 import contextlib
 import itertools
@@ -8,7 +8,7 @@ import tempfile
 import threading
 import weakref
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -74,18 +74,26 @@ class DiskRows:
         if isinstance(chosen, slice):
             chosen = np.arange(*chosen.indices(len(self)))
         rows = np.flatnonzero(chosen) if np.asarray(chosen).dtype == bool else np.asarray(chosen)
-        flat = rows.ravel().astype(np.int64)
-        if len(flat) and not 0 <= flat.min() <= flat.max() < len(self):
-            raise IndexError(f"There are {len(self)} rows, not {flat.min()} to {flat.max()}.")
-        found = np.empty((len(flat), *self.shape[1:]), self.dtype)
-        # Rows that follow each other take one read.
-        edges = [*np.flatnonzero(np.diff(flat, prepend=-2) != 1).tolist(), len(flat)]
+        found = np.empty((rows.size, *self.shape[1:]), self.dtype)
+        self._transfer(self._file.readinto, rows.ravel(), found)
+        return found.reshape(*rows.shape, *self.shape[1:])
+
+    def __setitem__(self, rows: np.ndarray, values: np.ndarray) -> None:
+        """For rows from `collect`. Those of an archive cannot be written."""
+        values = np.ascontiguousarray(values, self.dtype).reshape(len(rows), *self.shape[1:])
+        self._transfer(self._file.write, rows, values)
+
+    def _transfer(self, move: Callable[[Any], int], rows: np.ndarray, values: np.ndarray) -> None:
+        """Rows that follow each other take one read or write."""
+        rows = rows.astype(np.int64)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
+            raise IndexError(f"There are {len(self)} rows, not {rows.min()} to {rows.max()}.")
+        edges = [*np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist(), len(rows)]
         with self._lock:
             for first, end in itertools.pairwise(edges):
-                self._file.seek(self._start + int(flat[first]) * self._row_bytes)
-                if self._file.readinto(found[first:end].data) != (end - first) * self._row_bytes:
+                self._file.seek(self._start + int(rows[first]) * self._row_bytes)
+                if move(values[first:end].data) != (end - first) * self._row_bytes:
                     raise OSError(f"{self._file.name} has been cut short.")
-        return found.reshape(*rows.shape, *self.shape[1:])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

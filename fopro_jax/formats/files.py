@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from fopro_jax.errors import FoproError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def check_format(version: Any, run: Path) -> None:

@@ -31,19 +31,31 @@ def checksum(tree: Any) -> int:
 
 
 def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
-    """`ocp.save` for one host alone. That function waits for all, whatever its context says."""
+    """`ocp.save` for one host alone. That function waits for all, whatever its context says.
+
+    Call it inside `staged_folder`.
+    """
     tree = jax.device_get(tree)  # Orbax would restore an array only onto the device that it was on.
     context = solo_orbax()
     context.array.saving.use_compression = False  # Weights would shrink by 7%, and slowly.
     context.memory.deepcopy_host_arrays = False
+    path.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as steps:
+        with ocp.training.Checkpointer(Path(steps).resolve(), context=context) as orbax:
+            orbax.save(0, tree, custom_metadata=metadata | {"checksum": checksum(tree)})
+        Path(steps, "0").rename(path)
+
+
+@contextlib.contextmanager
+def staged_folder(path: Path) -> Iterator[Path]:
+    """Where to make a folder that takes the place of `path` only once it is whole."""
     with (
         explaining_writes(path),
         tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch,
     ):
-        with ocp.training.Checkpointer(Path(scratch).resolve(), context=context) as orbax:
-            orbax.save(0, tree, custom_metadata=metadata | {"checksum": checksum(tree)})
+        yield Path(scratch, path.name)
         shutil.rmtree(path, ignore_errors=True)
-        Path(scratch, "0").rename(path)
+        Path(scratch, path.name).rename(path)
 
 
 def load_tree(path: Path, like: Any = None) -> tuple[Any, dict[str, Any]]:

@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from fopro_jax.cache import cache_dir, cache_limit, trim_cache
@@ -116,6 +116,14 @@ class ValueCache:
                     self._database = None
                     with contextlib.suppress(OSError):
                         self.path.unlink()
+
+
+def remember(recipe: str, key: bytes, compute: Callable[[], bytes]) -> bytes:
+    """One value, which is computed only if it is not cached."""
+    with contextlib.closing(ValueCache(recipe)) as cache:
+        if (value := cache.get(key)) is None:
+            cache.put(key, value := compute())
+    return value
 
 
 def _checksum(key: bytes, value: bytes) -> bytes:

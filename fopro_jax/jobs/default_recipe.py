@@ -29,7 +29,7 @@ from fopro_jax.review.layout import Layout, draw_sample
 
 FILE = "features.npz"
 _MAX_WIDTH, _MAX_CLASSES, _MAX_IMAGES = 4096, 5000, 5_000_000
-_WEAKEST = 5
+_WEAKEST, _HELD_IN_MEMORY = 5, 16_384
 
 
 class Encoded(NamedTuple):
@@ -86,7 +86,7 @@ def conclude(
 
     `roster` obeys the `answers`. `groups` are those of copies.
     """
-    rows, place = _distinct_rows(encoded, catalogue, roster, answers, groups)
+    rows, place = distinct_rows(encoded, catalogue, roster, answers, groups)
     names, fitted, trusted = catalogue.class_names, None, np.flatnonzero(rows.roles == Role.TRUSTED)
     space = Space.of(rows.of(Role.WEB))
     beliefs = judge_files(rows, encoded.names, encoded.unwanted, space)
@@ -143,7 +143,7 @@ def conclude(
     return conclusion, fitted
 
 
-def _distinct_rows(
+def distinct_rows(
     encoded: Encoded,
     catalogue: Catalogue,
     roster: Roster,
@@ -176,8 +176,9 @@ def _distinct_rows(
     counts = np.isin(chosen, counted)
     if not (counts & roster.web[chosen]).any():  # Every web file copies a trusted photo.
         counts |= (roster.web & roster.included)[chosen]
+    features = Selection(encoded.features, chosen)
     rows = Rows(
-        features=Selection(encoded.features, chosen),
+        features=features[:] if len(chosen) <= _HELD_IN_MEMORY else features,
         widths=tuple(encoded.widths.tolist()),
         acuity=tuple(encoded.acuity.tolist()),
         roles=roster.roles[chosen],

@@ -1,64 +1,66 @@
 """The frozen encoders that a config names, and what they make of a run's images."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.roster import Role
 from fopro_jax.encoders.names import NAME_ENCODER
-from fopro_jax.encoders.registry import load_variables, nearest_image_size, weights_fingerprint
-from fopro_jax.features.embedder import Embedder, embed_together
+from fopro_jax.encoders.registry import nearest_image_size
+from fopro_jax.features.embedder import Embedder, Wanted, embed_together
 from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.features.products import Product
+from fopro_jax.features.weights import Weights
 from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.jobs.warm_start import WarmStart
 from fopro_jax.training import hosts
 from fopro_jax.vectors import side_by_side
 
-_SIGLIP_SIZE = 224
+_SIGLIP_SIZE, _BLOCK = 224, 64
 _TITLES = "web files", "trusted photos", "unlabelled photos"
+
+
+class Chunk(NamedTuple):
+    features: np.ndarray  # float16[B, D]
+    readable: np.ndarray  # bool[B]
 
 
 def main_encoder(config: ConfigDict, warm: WarmStart | None = None) -> FrozenEncoder:
     """The config's `encoder`, with its weights or a warm start's."""
-    name, weights = config.encoder.name, config.encoder.weights
+    name, source = config.encoder.name, config.encoder.weights
     return FrozenEncoder(
         name=name,
-        variables=warm.encoder
+        weights=Weights.of(warm.encoder, warm.fingerprint())
         if warm
-        else load_variables(name, weights, image_size=config.image_size, seed=config.seed),
+        else Weights.named(name, source, image_size=config.image_size, seed=config.seed),
         image_size=config.image_size,
         crop_fraction=config.views.crop_fraction,
         crops_wide=True,
         views=config.views.test,
+        fast_resize=config.views.fast_resize,
         precision=config.precision,
-        fingerprint=warm.fingerprint() if warm else weights_fingerprint(name, weights, config.seed),
     )
 
 
 def recipe_encoders(config: ConfigDict, main: FrozenEncoder) -> tuple[FrozenEncoder, ...]:
     """The partner comes first, since name vectors stand for the first channels."""
-    main, name, weights = (
-        dataclasses.replace(main, crops_wide=False),
-        config.partner.name,
-        config.partner.weights,
-    )
+    main, name = dataclasses.replace(main, crops_wide=False), config.partner.name
     if name == "none":
         return (main,)
     size = nearest_image_size(name, config.image_size)
     partner = dataclasses.replace(
         main,
         name=name,
-        variables=load_variables(name, weights, image_size=size, seed=config.seed),
+        weights=Weights.named(name, config.partner.weights, image_size=size, seed=config.seed),
         image_size=size,
         crop_fraction=1.0,
         views=("whole",),
-        fingerprint=weights_fingerprint(name, weights, config.seed),
     )
     return partner, main
 
@@ -74,42 +76,43 @@ def encode_sets(
     sets: Sets,
     views: ConfigDict,
     also: Sequence[Product],
+    *,
+    skims: bool,
 ) -> tuple[DiskRows, tuple[int, ...], np.ndarray]:
     """Features [N, D] as `Rows` holds them, each encoder's width, and bool[N]: the readable.
 
-    Each host encodes its share of the images, and writes everyone's features to its own disk.
-    The products in `also` are cached on the way.
+    The products in `also` are cached on the way. With `skims`, the partner's channels of the web
+    files are zeros, for `skim` to fill in.
     """
     widths = tuple(encoder.whole.output.shape[-1] for encoder in encoders)
-    width, readable = sum(widths), []
-
-    def marked(features: np.ndarray | None) -> np.ndarray:
-        """One more channel tells the other hosts whether the image could be read."""
-        return np.zeros(width + 1) if features is None else np.append(features, [1])
+    readable = []
 
     def chunks() -> Iterator[np.ndarray]:
         for role, images in sets.by_role.items():
-            own = images.take(hosts.own_rows(len(images)))
-            rows = map(marked, _encode_images(encoders, own, role, views, also))
-            for chunk in hosts.exchange_rows(rows, len(images), (width + 1,), np.float16):
-                readable.append(chunk[:, -1] > 0)
-                yield chunk[:, :-1]
+            first = int(skims and role == Role.WEB)
+            title = f"{'Skimming' if first else 'Encoding'} {_TITLES[role]}"
+            wanted, width = _wanted(encoders, role, views)[first:], sum(widths[first:])
+            for features, is_read in _encode_images(wanted, width, images, title, also):
+                readable.append(is_read)
+                yield np.pad(features, ((0, 0), (sum(widths[:first]), 0)))
 
-    features = DiskRows.collect(chunks(), width, np.float16)
+    features = DiskRows.collect(chunks(), sum(widths), np.float16)
     return features, widths, np.concatenate(readable)
 
 
-def _encode_images(
+def encode_with_partner(
     encoders: Sequence[FrozenEncoder],
-    images: ImageSet,
-    role: Role,
+    web: ImageSet,
     views: ConfigDict,
-    also: Sequence[Product],
-) -> Iterator[np.ndarray | None]:
-    """For each image in order, its features [D], or None if it cannot be read.
+    rows: np.ndarray,
+    title: str,
+) -> Iterator[Chunk]:
+    wanted, (width,) = _wanted(encoders, Role.WEB, views)[:1], encoders[0].whole.output.shape
+    return _encode_images(wanted, width, web.take(rows), title)
 
-    The last encoder sees real photos in `views.shots`, and web files in the first of those.
-    """
+
+def _wanted(encoders: Sequence[FrozenEncoder], role: Role, views: ConfigDict) -> Wanted:
+    """The last encoder sees real photos in `views.shots`, and web files in the first of those."""
     wanted = []
     for encoder in encoders:
         own = views.shots if encoder is encoders[-1] else encoder.views
@@ -117,11 +120,27 @@ def _encode_images(
             wanted.append((encoder.quick if views.quick else encoder.whole, own[:1]))
         else:
             wanted.append((encoder.whole, own))
-    for outputs in embed_together(wanted, images, f"Encoding {_TITLES[role]}", also=also):
-        if isinstance(outputs, UnreadableImage):
-            yield None
-        else:
-            yield side_by_side([one.mean(axis=0, dtype=np.float32) for one in outputs])
+    return wanted
+
+
+def _encode_images(
+    wanted: Wanted, width: int, images: ImageSet, title: str, also: Sequence[Product] = ()
+) -> Iterator[Chunk]:
+    """Each host encodes its share of the images, and gets everyone's features, in order."""
+    own = embed_together(wanted, images.take(hosts.own_rows(len(images))), title, also=also)
+
+    def marked() -> Iterator[np.ndarray]:
+        """One more channel tells the other hosts whether the image could be read."""
+        while block := list(itertools.islice(own, _BLOCK)):
+            rows = np.zeros((len(block), width + 1), np.float32)
+            rows[:, -1] = is_read = [isinstance(outputs, list) for outputs in block]
+            if parts := list(zip(*itertools.compress(block, is_read), strict=True)):
+                means = [np.stack(part, dtype=np.float32).mean(axis=1) for part in parts]
+                rows[is_read, :-1] = side_by_side(means)
+            yield from rows.astype(np.float16)
+
+    for chunk in hosts.exchange_rows(marked(), len(images), (width + 1,), np.float16):
+        yield Chunk(chunk[:, :-1], chunk[:, -1] > 0)
 
 
 def embed_on_all_hosts(

@@ -15,6 +15,7 @@ from fopro_jax.encoders.torch_import import Slot, fill_slots
 from fopro_jax.encoders.weights import read_state_dict
 from fopro_jax.errors import FoproError
 from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.features.weights import Weights
 from fopro_jax.formats.files import write_json
 from fopro_jax.formats.replacing_runs import remove
 from fopro_jax.jobs import run_folder
@@ -74,13 +75,13 @@ def import_torch(
     heads = _read_heads(state, layout, config, path)
     frozen = FrozenEncoder(
         name=config.encoder.name,
-        variables=on_host(encoder),
+        weights=Weights.of(on_host(encoder)),
         image_size=config.image_size,
         crop_fraction=config.views.crop_fraction,
         crops_wide=True,
         views=config.views.test,
         precision=config.precision,
-        fingerprint=None,
+        fast_resize=config.views.fast_resize,
     )
     names = _class_names(classes, heads["classifier"]["kernel"].shape[1])
     model = Model(class_names=names, encoders=(frozen,), head=LinearHead(heads["classifier"]))

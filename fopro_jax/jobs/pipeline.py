@@ -1,6 +1,7 @@
 """The steps of a run, from its images to the files in its folder."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 import time
@@ -24,11 +25,18 @@ from fopro_jax.features.texts import describe
 from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.formats.files import write_json
 from fopro_jax.jobs.default_recipe import Encoded, conclude
-from fopro_jax.jobs.encoding import acuities, encode_sets, main_encoder, recipe_encoders
+from fopro_jax.jobs.encoding import (
+    acuities,
+    encode_sets,
+    encode_with_partner,
+    main_encoder,
+    recipe_encoders,
+)
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.jobs.kept_corrections import obey
 from fopro_jax.jobs.results import Conclusion, gather_findings, write_results
 from fopro_jax.jobs.settings import RECIPE, text_weights
+from fopro_jax.jobs.skimming import skim
 from fopro_jax.jobs.trainer import run_trainer
 from fopro_jax.jobs.warm_start import load_warm_start
 from fopro_jax.model.evaluation import Evaluation, top_classes
@@ -36,6 +44,7 @@ from fopro_jax.model.model import Model
 from fopro_jax.model.seen import MOST_SKETCHES, Seen
 from fopro_jax.model.storage import save_model
 from fopro_jax.recipe.anchoring import Settings
+from fopro_jax.recipe.guessing import guessing_pays
 from fopro_jax.review import duplicates, gallery
 from fopro_jax.review.copies import Copies, hold_out, remembered, sketch_each
 from fopro_jax.review.thumbnails import THUMBNAILS
@@ -61,6 +70,12 @@ class Request:
         return self.classifies and not self.config.encoder.trained_share
 
     @property
+    def skims(self) -> bool:
+        """A description of what does not belong may be of anything, so no guess will do for it."""
+        may_skim = self.config.views.quick and self.config.partner.name != "none"
+        return may_skim and not self.unwanted and guessing_pays(self.sets.web.labels)
+
+    @property
     def sketches(self) -> list[Product]:
         return [duplicates.SKETCHES] if self.config.find_copies else []
 
@@ -79,13 +94,17 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     rows = hashlib.sha256(roster.labels.tobytes() + roster.included.tobytes()).hexdigest()
     hosts.check_same(settings=config.to_dict(), images=[rows, len(sets.web), len(sets.shots)])
     # Encoding comes first, since it sketches each image while it has it decoded.
-    encoders, encoded = encode(request) if config.method == RECIPE else ((), None)
+    encoders, encoded = encode(request, request.skims) if config.method == RECIPE else ((), None)
     early_tests = _encode_tests(request, encoders) if encoded and request.fits else {}
     if config.find_copies:
         roster, copies, sketches = hold_out_copies(sets, roster)
 
     if encoded:
-        conclusion, model = _apply_recipe(request, encoders, encoded, roster, copies or Copies())
+        found = copies or Copies()
+        if request.skims:
+            look = functools.partial(encode_with_partner, encoders, sets.web, config.views)
+            skim(encoded, sets.catalogue, sets.roster(), found.groups, look)
+        conclusion, model = _apply_recipe(request, encoders, encoded, roster, found)
         if config.encoder.trained_share:
             trained, model = run_trainer(config, sets, _cleaned(roster, conclusion), folder)
             conclusion = dataclasses.replace(conclusion, metrics=trained.metrics)
@@ -108,7 +127,8 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     with ThreadPoolExecutor(1) as writer:  # Weights take as long to write as the report to make.
         saves = [writer.submit(encoded.save, folder)] if encoded else []
         if model:
-            saves += [writer.submit(save_model, model, folder), writer.submit(seen.save, folder)]
+            saves.append(writer.submit(save_model, model, folder, run if folder != run else None))
+            saves.append(writer.submit(seen.save, folder))
         evaluations = {
             name: Evaluation(sets.tests[name], top, seen.among(sets.tests[name]))
             for name, top in tops.items()
@@ -144,7 +164,7 @@ def hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, DiskRow
     return *hold_out(leaders, roster, readable, test_paths, sets.class_names), sketches
 
 
-def encode(request: Request) -> tuple[tuple[FrozenEncoder, ...], Encoded]:
+def encode(request: Request, skims: bool) -> tuple[tuple[FrozenEncoder, ...], Encoded]:
     """The default recipe's encoders, and what they make of the run's images and words."""
     config, sets, weights = request.config, request.sets, text_weights(request.config)
     with hosts.together():
@@ -158,7 +178,7 @@ def encode(request: Request) -> tuple[tuple[FrozenEncoder, ...], Encoded]:
         unwanted = describe(request.unwanted, weights, width) if request.unwanted else names[:0]
     # The report of a large run shows too few of its images to make thumbnails of all.
     also = request.sketches + [THUMBNAILS] * (len(sets.web) <= 2 * gallery.PICTURES)
-    features, widths, readable = encode_sets(encoders, sets, config.views, also)
+    features, widths, readable = encode_sets(encoders, sets, config.views, also, skims=skims)
     return encoders, Encoded(
         features,
         np.array(widths),

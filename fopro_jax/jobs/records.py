@@ -14,22 +14,32 @@ _FREE = ("format_version", "parallel", "checkpoint_seconds", "log_steps", "encod
 _FROZEN_RECIPE = (
     *("job", "method", "seed", "warm_start", "image_size", "precision", "find_copies", "partner."),
     *("encoder.name", "encoder.weights", "encoder.trained_share", "calibrated.", "views.test"),
-    *("views.shots", "views.quick", "views.crop_fraction", "inputs.", "asked.", "corrections"),
+    *("views.shots", "views.quick", "views.crop_fraction", "views.fast_resize"),
+    *("inputs.", "asked.", "corrections"),
 )
 _RECIPE_ALONE = ("calibrated.", "partner.", "views.quick")
-# Shipped values that have changed since format 1, as (key, then, now).
-_SINCE_FORMAT_1 = (
-    ("partner.name", "none", "siglip2_base"),
-    ("calibrated.ridge", 2.0, 3.0),
-    ("calibrated.shot_weight", 0.4, 2.0),
-    ("epoch_share", 1.0, 0.25),
+# Shipped values that have changed, as (the last format that had it, key, then, now).
+_CHANGED = (
+    (1, "partner.name", "none", "siglip2_base"),
+    (1, "calibrated.ridge", 2.0, 3.0),
+    (1, "calibrated.shot_weight", 0.4, 2.0),
+    (1, "epoch_share", 1.0, 0.25),
     (
+        1,
         "views.strong.ops",
         ["random_ops_no_colour", "rotate"],
         ["rotate_crop", "random_ops_no_colour"],
     ),
+    (2, "views.fast_resize", False, True),
 )
-_NOT_SETTINGS: dict[str, Any] = {"job": "train", "asked.names": None, "asked.unwanted": []}
+# What a run had that stored no such key, where that is not the default config's value.
+_NOT_STORED: dict[str, Any] = {
+    "job": "train",
+    "asked.names": None,
+    "asked.unwanted": [],
+    "partner.name": "none",
+    "views.fast_resize": False,
+}
 
 
 def as_json(record: Record) -> dict[str, Any]:
@@ -39,13 +49,11 @@ def as_json(record: Record) -> dict[str, Any]:
 
 def earlier_settings(stored: Record, wanted: Record) -> dict[str, Any]:
     """What the same command meant when the run began, where it now means something else."""
-    if stored["format_version"] > 1:
-        return {}
     old, new = dict(flatten(stored)), dict(flatten(wanted))
     return {
         key: then
-        for key, then, now in _SINCE_FORMAT_1
-        if old.get(key, then) == then and new.get(key) == now
+        for last, key, then, now in _CHANGED
+        if stored["format_version"] <= last and (old.get(key, then), new.get(key)) == (then, now)
     }
 
 
@@ -55,7 +63,7 @@ def differences(stored: Record, wanted: Record) -> dict[str, str]:
     A key that the stored run lacks had its default, and one that is gone no longer counts.
     """
     new = dict(flatten(wanted)) | earlier_settings(stored, wanted)
-    old = dict(flatten(as_json(load_config().to_dict()))) | _NOT_SETTINGS | {"partner.name": "none"}
+    old = dict(flatten(as_json(load_config().to_dict()))) | _NOT_STORED
     old |= {"asked.shots": new.get("asked.shots")} | dict(flatten(stored))
     inputs = {key for key in (*old, *new) if key.startswith("inputs.") and key.endswith(".digest")}
     found = {

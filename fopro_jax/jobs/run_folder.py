@@ -77,7 +77,10 @@ def claim(run: Path, record: records.Record, overwrite: bool) -> Iterator[Claim]
                 )
             if not overwrite:
                 logger.info("Updating %s: %s.", run, "; ".join(changed.values()))
-            yield _resume(run / NEXT, {}) if is_begun else _start(run / NEXT, record)
+            if staged and is_begun:
+                yield _resume(run / NEXT, records.earlier_settings(staged, record))
+            else:
+                yield _start(run / NEXT, record)
             publish(run, OURS)
 
 

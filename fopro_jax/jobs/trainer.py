@@ -13,6 +13,7 @@ from fopro_jax.encoders.base import Variables, select_blocks
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.features.weights import Weights
 from fopro_jax.jobs.encoding import embed_on_all_hosts, main_encoder
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.jobs.results import Conclusion
@@ -48,18 +49,17 @@ class Setup:
     @property
     def trained_variables(self) -> Variables:
         backbone = self.method.backbone
-        return select_blocks(self.encoder.variables, backbone.start, backbone.encoder.num_blocks)
+        variables = self.encoder.weights.variables
+        return select_blocks(variables, backbone.start, backbone.encoder.num_blocks)
 
     def model(self, state: TrainState, class_names: tuple[str, ...]) -> Model:
-        loaded, state = on_host(self.encoder.variables), on_host(state)
-        encoder = dataclasses.replace(
-            self.encoder,
-            variables={
-                "params": loaded["params"] | state.params["encoder"],
-                "batch_stats": loaded["batch_stats"] | state.batch_stats["encoder"],
-            },
-            fingerprint=None if self.method.backbone.trains else self.encoder.fingerprint,
-        )
+        loaded, state = on_host(self.encoder.weights.variables), on_host(state)
+        variables = {
+            "params": loaded["params"] | state.params["encoder"],
+            "batch_stats": loaded["batch_stats"] | state.batch_stats["encoder"],
+        }
+        fingerprint = None if self.method.backbone.trains else self.encoder.weights.fingerprint
+        encoder = dataclasses.replace(self.encoder, weights=Weights.of(variables, fingerprint))
         head = LinearHead(on_host(self.method.readout(state)))
         return Model(class_names=class_names, encoders=(encoder,), head=head)
 
@@ -87,6 +87,7 @@ def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> 
     with hosts.together():
         warm = load_warm_start(config, sets.class_names) if config.warm_start else None
         encoder = main_encoder(config, warm)
+        _ = encoder.weights.variables  # A host that cannot read them stops all.
     inputs: Inputs = ImageInputs(sets.web, sets.shots, config.image_size, config.views)
     if backbone.start:
         embedder, views = encoder.embedder(backbone.start), config.views.shots
@@ -115,7 +116,7 @@ def run_trainer(
 ) -> tuple[Conclusion, Model]:
     """Trains, or goes on from the checkpoints in `folder`. Every host gets the same result."""
     setup, names = set_up(config, sets, roster, Devices(config.parallel)), sets.class_names
-    frozen = setup.encoder.fingerprint if setup.method.backbone.start else None
+    frozen = setup.encoder.weights.fingerprint if setup.method.backbone.start else None
     state, history, resumed_from_step = fit(
         setup.method, setup.trained_variables, setup.feed, folder, setup.warm_heads, frozen
     )

@@ -65,4 +65,4 @@ def load_warm_start(config: ConfigDict, class_names: tuple[str, ...]) -> WarmSta
         if not name.endswith("encoder")
         and (model.class_names == class_names or not name.endswith(_PER_CLASS))
     }
-    return WarmStart(encoder.variables, heads)
+    return WarmStart(encoder.weights.variables, heads)

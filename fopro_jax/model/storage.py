@@ -1,4 +1,4 @@
-"""A model as one Orbax checkpoint that can be moved. docs/formats.md describes it."""
+"""A model as a folder of Orbax checkpoints that can be moved. docs/formats.md describes it."""
 
 import dataclasses
 from pathlib import Path
@@ -7,24 +7,32 @@ from typing import Any, get_type_hints
 import numpy as np
 from flax import traverse_util
 
+from fopro_jax.cache import ENCODING, code_digest
 from fopro_jax.errors import FoproError
 from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.features.weights import Weights
 from fopro_jax.formats.files import FORMAT_VERSION, check_format, read_json
 from fopro_jax.formats.paths import check_utf8
 from fopro_jax.formats.replacing_runs import locate
-from fopro_jax.formats.trees import load_tree, save_tree
+from fopro_jax.formats.sealed_folders import seal, take_over
+from fopro_jax.formats.trees import load_tree, save_tree, staged_folder
 from fopro_jax.model.atlas import Atlas
 from fopro_jax.model.linear_head import LinearHead
 from fopro_jax.model.model import Model
 from fopro_jax.recipe.head import Head
 
+_ENCODER = "encoders/{}"  # Orbax refuses a checkpoint that lies directly in another.
 
-def save_model(model: Model, run: Path) -> None:
+
+def save_model(model: Model, run: Path, replaced: Path | None = None) -> None:
+    """Frozen weights are taken over from the run that this one is to replace, if it has them."""
     encoders = [
         {field.name: getattr(one, field.name) for field in dataclasses.fields(one)}
         for one in model.encoders
     ]
-    arrays = {"encoders": {str(k): one.pop("variables") for k, one in enumerate(encoders)}}
+    for one in encoders:
+        one["fingerprint"] = one.pop("weights").fingerprint
+    arrays: dict[str, Any] = {}
     metadata = {
         "format_version": FORMAT_VERSION,
         "class_names": model.class_names,
@@ -43,7 +51,18 @@ def save_model(model: Model, run: Path) -> None:
         arrays["readout"] = model.head.readout
         if model.head.atlas:
             arrays["atlas"] = model.head.atlas._asdict()
-    save_tree(run / "model", arrays, metadata)
+    with staged_folder(run / "model") as folder:
+        save_tree(folder, arrays, metadata)
+        for place, encoder in enumerate(model.encoders):
+            name = _ENCODER.format(place)
+            _save_weights(encoder.weights, folder / name, replaced and replaced / "model" / name)
+
+
+def _save_weights(weights: Weights, path: Path, earlier: Path | None) -> None:
+    name = f"{weights.fingerprint} {FORMAT_VERSION} {code_digest(*ENCODING)}"
+    if not (weights.fingerprint and earlier and take_over(earlier, path, name)):
+        save_tree(path, weights.variables, {})
+        seal(path, name)
 
 
 def load_model(run: Path) -> Model:
@@ -54,6 +73,10 @@ def load_model(run: Path) -> Model:
     check_format(metadata.get("format_version"), run)
     if metadata["format_version"] == 1:
         arrays, metadata = _from_format_1(arrays, metadata)
+    if metadata["format_version"] < 3:  # The encoders were trees of the one checkpoint.
+        trees = [arrays["encoders"][str(k)] for k in range(len(metadata["encoders"]))]
+    else:
+        trees = [load_tree(path / _ENCODER.format(k))[0] for k in range(len(metadata["encoders"]))]
     head: Head | LinearHead
     if "head" in arrays:
         leaves = arrays["head"] | {key: np.zeros(*like) for key, like in metadata["empty"].items()}
@@ -62,20 +85,20 @@ def load_model(run: Path) -> Model:
         head = LinearHead(
             arrays["readout"], Atlas(**arrays["atlas"]) if "atlas" in arrays else None
         )
-    encoders = (
-        FrozenEncoder(
-            **one | {"views": tuple(one["views"])},
-            variables={"batch_stats": {}} | arrays["encoders"][str(k)],
-        )
-        for k, one in enumerate(metadata["encoders"])
-    )
     return Model(
         class_names=tuple(metadata["class_names"]),
-        encoders=tuple(encoders),
+        encoders=tuple(map(_frozen_encoder, metadata["encoders"], trees)),
         head=head,
         members=tuple(metadata["members"]),
         text_weights=metadata["text_weights"],
     )
+
+
+def _frozen_encoder(stored: dict[str, Any], variables: dict[str, Any]) -> FrozenEncoder:
+    # Before format 3, Pillow resized every image.
+    settings: dict[str, Any] = {"fast_resize": False, **stored, "views": tuple(stored["views"])}
+    weights = Weights.of({"batch_stats": {}} | variables, settings.pop("fingerprint"))
+    return FrozenEncoder(**settings, weights=weights)
 
 
 def _from_format_1(

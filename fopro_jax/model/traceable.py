@@ -29,14 +29,14 @@ def encode(frozen: FrozenEncoder, images: jax.Array) -> jax.Array:
     settings = frozen.image_size, frozen.crop_fraction, encoder.resampling, frozen.crops_wide
     views = jnp.concatenate([fixed_view(images, name, *settings) for name in frozen.views])
     with portable():
-        features: Any = encoder.apply(frozen.variables, encoder.normalize(views))
+        features: Any = encoder.apply(frozen.weights.variables, encoder.normalize(views))
     return features.reshape(len(frozen.views), images.shape[0], -1).mean(axis=0)
 
 
 def fixed_view(
     images: jax.Array, name: str, size: int, crop_fraction: float, resampling: str, crops_wide: bool
 ) -> jax.Array:
-    """`views.fixed_view` in JAX. Like Pillow, it resizes across, rounds, and then resizes down."""
+    """`views.FixedView` in JAX. Like Pillow, it resizes across, rounds, and then resizes down."""
     lengths = [jnp.array(length, jnp.float32) for length in images.shape[1:3]]
     side = jnp.minimum(*lengths) * crop_fraction * (CLOSE_FRACTION if name == "close" else 1)
     is_wide = jnp.maximum(*lengths) > WIDE * jnp.minimum(*lengths)

@@ -57,7 +57,7 @@ class Anchors(NamedTuple):
 
 
 def damp(points: Any, nuisance: Any) -> Any:
-    return points - points @ nuisance.T @ nuisance
+    return points - points @ nuisance.T @ nuisance if len(nuisance) else points
 
 
 def nuisance_directions(strays: np.ndarray) -> np.ndarray:

@@ -4,8 +4,8 @@ Shapes: N files, D channels, C classes, k candidate classes for each file, m nei
 """
 
 import dataclasses
-import functools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -57,16 +57,13 @@ class Space:
     projection: np.ndarray
     lengths: np.ndarray
     neighbours: neighbours.Neighbours
+    kin: Kin
 
     @classmethod
     def of(cls, web: Rows) -> "Space":
-        some = read(web.features, sample(np.flatnonzero(web.counts), SAMPLE))
-        scales, centre = encoder_scales(some, web.widths, web.acuity), some.mean(axis=0)
-        some -= centre
-        some *= scales
-        covariance = some.T @ some / len(some)
-        del some
-        matrix = whitening_matrix(covariance, ridge := _RIDGE * mean_variance(covariance))
+        with ThreadPoolExecutor(1) as pool:  # Factoring the covariance takes only one core.
+            kin = pool.submit(Kin, web)
+            centre, scales, matrix, ridge = _fit_whitening(web)
         projection = scales[:, None] * matrix
 
         order = _search_order(web, centre, projection, whitened_scatter(matrix, ridge))
@@ -88,11 +85,8 @@ class Space:
             projection=projection,
             neighbours=neighbours.search_band(tiles(), order, web.counts, _NEIGHBOURS, reach),
             lengths=lengths,
+            kin=kin.result(),
         )
-
-    @functools.cached_property
-    def kin(self) -> Kin:
-        return Kin(self.web)
 
     def class_sums(self, labels: np.ndarray, shares: np.ndarray, classes: int) -> np.ndarray:
         """[C, D]: sum_i share_ic z_i. labels and shares are [N, k]."""
@@ -109,6 +103,17 @@ class Space:
         sums = self.class_sums(candidates, shares, classes)
         constants = self.centre, sums @ self.projection.T, np.sum(sums**2, axis=1)
         return on_device(_held_out, constants, self.web.features, self.lengths, candidates, shares)
+
+
+def _fit_whitening(web: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The centre [D], the encoders' scales [D], the whitening matrix [D, D] and its ridge."""
+    some = read(web.features, sample(np.flatnonzero(web.counts), SAMPLE))
+    scales, centre = encoder_scales(some, web.widths, web.acuity), some.mean(axis=0)
+    some -= centre
+    some *= scales
+    covariance = some.T @ some / len(some)
+    ridge = _RIDGE * mean_variance(covariance)
+    return centre, scales, whitening_matrix(covariance, ridge), ridge
 
 
 def at_candidates(rows: jax.Array, vectors: jax.Array, candidates: jax.Array) -> jax.Array:

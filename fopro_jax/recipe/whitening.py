@@ -16,10 +16,11 @@ _STRIPS = 5
 def whitening_matrix(covariance: np.ndarray, ridge: float) -> np.ndarray:
     """Upper triangular W [D, D] with W W^T = (covariance + ridge I)^-1."""
     # Unit features round at 1e-7, so the floor keeps even identical images positive definite.
-    damped = covariance + max(ridge, 1e-6) * np.eye(len(covariance), dtype=np.float32)
-    with one_thread():
-        factor = scipy.linalg.cholesky(damped, check_finite=False)
-        return scipy.linalg.lapack.get_lapack_funcs("trtri", (factor,))(factor)[0]
+    damped = covariance.copy()
+    damped[np.diag_indices_from(damped)] += max(ridge, 1e-6)
+    with one_thread():  # The transpose is the same matrix in LAPACK's order, so nothing is copied.
+        factor = scipy.linalg.cholesky(damped.T, overwrite_a=True, check_finite=False)
+        return scipy.linalg.lapack.get_lapack_funcs("trtri", (factor,))(factor, overwrite_c=1)[0]
 
 
 def whitened_scatter(matrix: np.ndarray, ridge: float) -> float:

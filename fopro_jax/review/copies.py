@@ -1,6 +1,5 @@
 """What groups of copies mean for a run: which files leak test images, and which must not train."""
 
-import contextlib
 import dataclasses
 import hashlib
 import logging
@@ -14,7 +13,7 @@ from fopro_jax.data.roster import Roster
 from fopro_jax.errors import first_few
 from fopro_jax.features.sweep import derive
 from fopro_jax.formats.disk_rows import DiskRows
-from fopro_jax.formats.value_cache import ValueCache
+from fopro_jax.formats.value_cache import remember
 from fopro_jax.review import duplicates
 from fopro_jax.review.copy_search import Sketches
 from fopro_jax.review.duplicates import NO_GROUP
@@ -53,9 +52,9 @@ def remembered(search: Callable[..., np.ndarray], *sets: np.ndarray | DiskRows) 
         for _, chunk in Sketches.whole(sketches).chunks():
             digest.update(chunk.view(np.uint8).data)
     code = code_digest("review/duplicates.py", "review/copy_*.py")
-    with contextlib.closing(ValueCache(f"copies {code}")) as cache:
-        if (found := cache.get(digest.digest())) is None:
-            cache.put(digest.digest(), found := search(*sets).astype("<i4").tobytes())
+    found = remember(
+        f"copies {code}", digest.digest(), lambda: search(*sets).astype("<i4").tobytes()
+    )
     return np.frombuffer(found, "<i4")
 
 

@@ -5,6 +5,7 @@ Compiled, it maps a thousand points in less time than scikit-learn takes to impo
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 _STEPS, _EXAGGERATED_STEPS, _EXAGGERATION = 300, 80, 8.0
@@ -40,9 +41,10 @@ def tsne(points: Array) -> Array:
         kernel = 1 / (1 + (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2)
         exaggeration = jnp.where(step < _EXAGGERATED_STEPS, _EXAGGERATION, 1)
         pull = (exaggeration * joint - kernel / (kernel.sum() - count)) * kernel
-        gradient = pull.sum(axis=1, keepdims=True) * places - pull @ places
+        sums = jnp.stack([x, y, jnp.ones(count)]) @ pull  # `pull` is symmetric.
+        gradient = (sums[2] * places.T - sums[:2]).T
         velocity = 0.8 * velocity - count / exaggeration * gradient
         return places + velocity, velocity
 
-    start = 1e-2 * jax.random.normal(jax.random.key(0), (count, 2))
+    start = jnp.asarray(np.random.default_rng(0).normal(0, 1e-2, (count, 2)), jnp.float32)
     return jax.lax.fori_loop(0, _STEPS, descend, (start, jnp.zeros_like(start)))[0]

@@ -12,7 +12,7 @@ from PIL import Image
 
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.views import decode_side, fixed_decode_side, fixed_view, random_view
+from fopro_jax.data.views import FixedView, decode_side, fixed_decode_side, random_view
 from fopro_jax.webly.sampler import Sampler
 
 PADDING = -1
@@ -72,24 +72,26 @@ class ImageInputs:
 
     def random(self, rows: np.ndarray, seeds: np.ndarray, strong: bool) -> Views:
         areas = [self.views.weak.min_area] + ([self.views.strong.min_area] if strong else [])
-        size, flip = self.image_size, self.views.flip
+        size, flip, fast = self.image_size, self.views.flip, self.views.fast_resize
         pixels = np.zeros((len(areas), len(rows), size, size, 3), np.uint8)
         readable = np.zeros(len(rows), bool)
         for place, (row, seed) in enumerate(zip(rows.tolist(), seeds.tolist(), strict=True)):
             if image := self._decode(row, decode_side(size, min(areas))):
                 rng, readable[place] = np.random.default_rng(seed), True
                 for view, area in zip(pixels, areas, strict=True):
-                    view[place] = random_view(image, size, rng, min_area=area, flip=flip)
+                    view[place] = random_view(
+                        image, size, rng, min_area=area, flip=flip, fast_resize=fast
+                    )
         return Views(rows, pixels[0], pixels[1] if strong else None, readable)
 
     def fixed(self, rows: np.ndarray) -> Views:
         size, fraction = self.image_size, self.views.crop_fraction
+        view = FixedView(self.views.shots[0], size, fraction, fast_resize=self.views.fast_resize)
         pixels = np.zeros((len(rows), size, size, 3), np.uint8)
         readable = np.zeros(len(rows), bool)
         for place, row in enumerate(rows.tolist()):
             if image := self._decode(row, fixed_decode_side(size, fraction)):
-                pixels[place] = fixed_view(image, self.views.shots[0], size, fraction)
-                readable[place] = True
+                pixels[place], readable[place] = view.of(image), True
         return Views(rows, pixels, None, readable)
 
     def for_workers(self) -> "ImageInputs":

@@ -7,11 +7,10 @@ import itertools
 import logging
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from tensorboard.summary import Writer
 
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
@@ -60,9 +59,7 @@ def fit(
     with (
         products(method.config.precision),
         contextlib.closing(Checkpoints(workdir / "checkpoints", frozen)) as checkpoints,
-        contextlib.closing(Writer(str(workdir / "logs")))
-        if jax.process_index() == 0
-        else contextlib.nullcontext() as writer,
+        _event_writer(workdir / "logs") as writer,
     ):
         state, history = checkpoints.restore(shapes_at) or (_jit_once(init)(encoder), [])
         first_step = int(state.step)
@@ -93,12 +90,21 @@ def start_optimizer(stage: Stage, state: TrainState) -> TrainState:
     return state.replace(opt_state=stage.optimizer.init(trained))
 
 
+def _event_writer(folder: Path) -> contextlib.AbstractContextManager[Any]:
+    """None on all hosts but the first."""
+    from tensorboard.summary import Writer  # A run that trains nothing need not wait for it.
+
+    if jax.process_index():
+        return contextlib.nullcontext()
+    return contextlib.closing(Writer(str(folder)))
+
+
 @dataclasses.dataclass
 class _Loop:
     method: Method
     feed: Feed
     checkpoints: Checkpoints
-    writer: Writer | None
+    writer: Any  # TensorBoard's, or None.
     history: History
     saved_at: float = dataclasses.field(default_factory=time.monotonic)
 

@@ -64,7 +64,7 @@ def test_other_encoders_take_a_batch_of_any_size(name, size):
 @pytest.mark.parametrize(("resampling", "crops_wide"), [("bicubic", True), ("bilinear", False)])
 def test_the_exported_views_are_pillows(view, resampling, crops_wide):
     pixels = np.random.default_rng(0).integers(256, size=(45, 70, 3), dtype=np.uint8)
-    theirs = views.fixed_view(Image.fromarray(pixels), view, 32, 0.875, resampling, crops_wide)
+    theirs = views.FixedView(view, 32, 0.875, resampling, crops_wide).of(Image.fromarray(pixels))
     ours = jax.jit(
         lambda images: traceable.fixed_view(images, view, 32, 0.875, resampling, crops_wide)
     )(pixels[None])[0]

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fopro_jax.data.views import center_view, decode_side, random_box, random_view
+from fopro_jax.data.resizing import resize
+from fopro_jax.data.views import FixedView, decode_side, random_box, random_view
 
 
-def test_center_view_equals_resize_then_crop():
+def test_the_centre_view_equals_resize_then_crop():
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 192, 3), np.uint8))
     expected = image.resize((96, 64), Image.Resampling.BICUBIC).crop((20, 4, 76, 60))
-    np.testing.assert_allclose(center_view(image, 56, 0.875), np.asarray(expected, int), atol=1)
+    found = FixedView("centre", 56, 0.875).of(image)
+    np.testing.assert_allclose(found, np.asarray(expected, int), atol=1)
 
 
 def test_random_boxes_cover_their_range_and_stay_inside():
@@ -24,7 +26,7 @@ def test_random_boxes_cover_their_range_and_stay_inside():
 def test_any_shape_gives_a_view(shape):
     image = Image.new("RGB", shape, (1, 2, 3))
     random = random_view(image, 8, np.random.default_rng(0), min_area=0.8, flip=True)
-    for view in (random, center_view(image, 8, 0.875)):
+    for view in (random, FixedView("centre", 8, 0.875).of(image)):
         np.testing.assert_array_equal(view, np.tile(np.uint8([1, 2, 3]), (8, 8, 1)), strict=True)
 
 
@@ -34,6 +36,28 @@ def test_flips(flip, share):
     rng = np.random.default_rng(0)
     views = np.array([random_view(ramp, 4, rng, min_area=0.5, flip=flip) for _ in range(200)])
     assert np.mean(views[:, 0, 0, 0] > views[:, 0, -1, 0]) == pytest.approx(share, rel=0.2)
+
+
+def test_the_mirror_view_is_the_centre_view_reversed():
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8))
+    centre, mirror = (FixedView(name, 9, 1.0).of(image) for name in ("centre", "mirror"))
+    np.testing.assert_array_equal(mirror, centre[:, ::-1], strict=True)
+
+
+@pytest.mark.parametrize("resampling", ["bilinear", "bicubic"])
+def test_the_fast_resize_gives_nearly_pillows_pixels_and_the_other_exactly(resampling):
+    rng, differing = np.random.default_rng(0), []
+    for _ in range(200):
+        width, height, size = rng.integers(1, 120, 3).tolist()
+        # Mid tones, since Pillow does a tall image's passes in the other order, and each one clips.
+        image = Image.fromarray(rng.integers(64, 192, (height, width, 3), np.uint8))
+        box = random_box(width, height, rng, 0.05)
+        pillow = np.asarray(image.resize((size, size), Image.Resampling[resampling.upper()], box))
+        fast, slow = (resize(image, box, size, resampling, fast=on) for on in (True, False))
+        np.testing.assert_array_equal(slow, pillow)
+        np.testing.assert_allclose(fast, pillow.astype(int), atol=2)
+        differing.append(np.mean(fast != pillow))
+    assert np.median(differing) < 0.01
 
 
 def test_decode_side():

@@ -22,6 +22,14 @@ def test_rows_are_those_of_the_array(tmp_path, chosen):
             np.testing.assert_array_equal(rows[chosen], ARRAY[chosen], strict=True)
 
 
+def test_written_rows_replace_those_and_no_others():
+    rows, expected = DiskRows.collect([ARRAY], 6, np.float16), ARRAY.copy()
+    for chosen in ([4, 5, 6, 4999, 0], []):
+        chosen = np.array(chosen, int)
+        rows[chosen] = expected[chosen] = 2.0 * ARRAY[chosen].astype(float)
+    np.testing.assert_array_equal(rows[:], expected)
+
+
 @pytest.mark.parametrize(
     ("save", "array"),
     [(np.savez_compressed, ARRAY), (np.savez, ARRAY.T), (np.savez, ARRAY.astype(object))],

@@ -61,7 +61,9 @@ def colours(tmp_path_factory):
 
         def outcome(run):
             last = [run / "checkpoints" / str(k) for k in saved_steps(run / "checkpoints")[-1:]]
-            arrays = [load_tree(path)[0] for path in (*last, run / "model")]
+            arrays = [
+                load_tree(path)[0] for path in (*last, run / "model", run / "model/encoders/0")
+            ]
             return [np.asarray(leaf).tobytes() for leaf in tree.leaves(arrays)]
 
         assert outcome(run) == outcome(unbroken(recipe))

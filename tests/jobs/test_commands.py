@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from fopro_jax.cli.main import main
 from fopro_jax.config import load_config
-from fopro_jax.data import views as data_views
+from fopro_jax.data.views import FixedView
 from fopro_jax.encoders.registry import load_variables
 from fopro_jax.model.storage import load_model
 from fopro_jax.training import devices
@@ -82,7 +82,7 @@ def test_classes_match_by_name_whatever_is_missing_or_differently_spelt(colours,
 
 def test_only_the_trained_blocks_change(colours):
     start = load_variables("convnet", "random", image_size=16)["params"]
-    trained = load_model(colours.unbroken("paper")).encoders[0].variables["params"]
+    trained = load_model(colours.unbroken("paper")).encoders[0].weights.variables["params"]
     same = [
         np.array_equal(start[b]["conv"]["kernel"], trained[b]["conv"]["kernel"])
         for b in sorted(start)
@@ -102,9 +102,9 @@ def test_the_default_recipe_can_train_the_encoder_under_pmap_in_bfloat16(colours
     metrics = colours.metrics(tmp_path)
     assert metrics["test_accuracy"] == 1 and metrics["verdicts"]["unreadable"] == 3
     assert {"prototype", "instance"} <= metrics["history"][-1].keys()
-    assert {leaf.dtype for leaf in jax.tree.leaves(load_model(tmp_path).encoders[0].variables)} == {
-        np.dtype("float32")
-    }
+    assert {
+        leaf.dtype for leaf in jax.tree.leaves(load_model(tmp_path).encoders[0].weights.variables)
+    } == {np.dtype("float32")}
 
 
 def test_frozen_work_is_done_once_for_each_content_wherever_it_lies(colours, tmp_path, monkeypatch):
@@ -113,10 +113,8 @@ def test_frozen_work_is_done_once_for_each_content_wherever_it_lies(colours, tmp
         shutil.copytree(colours.root / split, tmp_path / split)
     with (tmp_path / "web/red/1.jpg").open("ab") as stream:
         stream.write(b"\0")
-    views, cut = [], data_views.fixed_view
-    monkeypatch.setattr(
-        data_views, "fixed_view", lambda *given: views.append(given[1]) or cut(*given)
-    )
+    views, cut = [], FixedView.of
+    monkeypatch.setattr(FixedView, "of", lambda view, x: views.append(view.name) or cut(view, x))
     assert main(colours.command(tmp_path / "run", data=tmp_path)) == 0
     assert views == ["centre"]
 

@@ -3,11 +3,13 @@
 The run in `format_1` is a frozen random ConvNet on three classes of generated colour patches.
 Its `project` has such images, three runs on them, and what that release answered.
 `format_2` has a run of two encoders on the same images, and its model with classes edited.
+`format_3` has the same run.
 """
 
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import jax
@@ -101,7 +103,8 @@ def test_the_same_command_on_a_finished_format_1_run_changes_nothing(project, ca
     assert json.loads(Path("corrected/metrics.json").read_text())["corrections"] == 3
 
 
-def test_an_unfinished_format_1_run_resumes_to_that_releases_losses(project):
+def test_an_unfinished_format_1_run_resumes_to_that_releases_losses(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cykooz_resizer", None)  # Its pixels were Pillow's.
     assert main([*project["commands"]["unfinished"], "--workdir=unfinished"]) == 0
     metrics = json.loads(Path("unfinished/metrics.json").read_text())
     assert metrics["resumed_from_step"] == 13
@@ -115,26 +118,25 @@ def test_an_unfinished_format_1_run_resumes_to_that_releases_losses(project):
         assert window == pytest.approx(expected, rel=0.01, abs=1e-3)
 
 
-@pytest.fixture
-def format_2(project):
-    shutil.copytree(STORED.with_name("format_2"), Path(), dirs_exist_ok=True)
+@pytest.fixture(params=[2, 3])
+def later(project, request):
+    shutil.copytree(STORED.with_name(f"format_{request.param}"), Path(), dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_text())
 
 
-@pytest.mark.parametrize("run", ["trained", "edited"])
-def test_a_format_2_model_predicts_the_same_and_takes_a_class(format_2, run):
-    classifier = fopro.load(run)
-    assert [[one.label, *one.top[0]] for one in classifier.predict(["test", "others"])] == [
-        [label, best, pytest.approx(chance, abs=2e-3)]
-        for label, best, chance in format_2["predictions"][run]
-    ]
-    larger = classifier.add_class("yellow", "others/yellow0.png")
-    assert larger.predict("others/yellow1.png")[0].label == "yellow"
+def test_a_later_model_predicts_the_same_and_takes_a_class(later):
+    for run, expected in later["predictions"].items():
+        classifier = fopro.load(run)
+        assert [[one.label, *one.top[0]] for one in classifier.predict(["test", "others"])] == [
+            [label, best, pytest.approx(chance, abs=2e-3)] for label, best, chance in expected
+        ]
+        classifier.add_class("yellow", "others/yellow0.png").save(f"{run}_larger")
+        assert fopro.load(f"{run}_larger").predict("others/yellow1.png")[0].label == "yellow"
 
 
-def test_a_format_2_run_is_finished_and_can_be_reviewed(format_2):
+def test_a_later_run_is_finished_and_can_be_reviewed(later):
     before = Path("trained/metrics.json").read_bytes()
-    assert main([*format_2["command"], "--workdir=trained"]) == 0
+    assert main([*later["command"], "--workdir=trained"]) == 0
     assert Path("trained/metrics.json").read_bytes() == before
     with pytest.raises(fopro.FoproError, match="learnt from all"):
         fopro.load("trained").evaluate("real")
@@ -156,9 +158,10 @@ def test_a_format_2_run_is_finished_and_can_be_reviewed(format_2):
 )
 def test_a_shipped_config_that_has_changed_still_means_the_same_run(name, then):
     stored = records.as_json(load_config(name, then).to_dict()) | {"format_version": 1}
-    del stored["partner"], stored["epoch_share"]
+    del stored["partner"], stored["epoch_share"], stored["views"]["fast_resize"]
     stored["calibrated"]["looks"] = 4
     wanted = records.as_json(complete(load_config(name)).to_dict())
     assert not records.differences(stored, wanted)
-    assert records.as_json(then).items() <= records.earlier_settings(stored, wanted).items()
+    earlier = records.earlier_settings(stored, wanted)
+    assert records.as_json(then | {"views.fast_resize": False}).items() <= earlier.items()
     assert list(records.differences(stored, wanted | {"seed": 1})) == ["seed"]

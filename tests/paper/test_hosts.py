@@ -15,6 +15,7 @@ import pytest
 from fopro_jax.cli.main import main
 from fopro_jax.jobs import trainer as job
 from fopro_jax.jobs.default_recipe import Encoded
+from fopro_jax.recipe import guessing
 from fopro_jax.training.checkpoints import latest_params
 from fopro_jax.training.devices import Devices
 
@@ -22,6 +23,8 @@ PRESET = "google500:1"
 DEFAULT = [
     "--config.encoder.name=convnet",
     "--config.encoder.weights=random",
+    "--config.partner.name=conv4",
+    "--config.partner.weights=random",
     "--config.image_size=16",
 ]
 # One start of Python and JAX serves several commands. Gloo would listen on the host's name.
@@ -31,6 +34,7 @@ import jax, numpy as np
 from jax._src.lib import _jax
 from fopro_jax.cli.main import main
 from fopro_jax.data.image_set import ImageSet
+from fopro_jax.recipe import guessing
 from fopro_jax.training import hosts
 
 gloo = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
@@ -42,7 +46,7 @@ def spy(images, index):
     return read(images, index)
 
 ImageSet.read = spy
-hosts._BYTES_PER_EXCHANGE = 4096
+hosts._BYTES_PER_EXCHANGE, guessing._quota = 4096, lambda labels: 3
 codes = [main(command) for command in json.loads(sys.argv[1])]
 hosts._BYTES_PER_EXCHANGE = 16
 rows = hosts.all_rows(hosts.own_rows(7).astype(np.float16)[:, None].repeat(2, 1), 7)
@@ -122,7 +126,8 @@ def test_two_hosts_of_two_devices_match_one_of_four(two_hosts, preset_run):
     assert_same_run(run, reference)
 
 
-def test_the_default_job_on_two_hosts_matches_one(two_hosts, webfg, tmp_path):
+def test_the_default_job_on_two_hosts_matches_one(two_hosts, webfg, tmp_path, monkeypatch):
+    monkeypatch.setattr(guessing, "_quota", lambda labels: 3)  # So that they skim.
     runs = two_hosts[0] / "default", tmp_path / "run"
     assert main(["train", *webfg, *DEFAULT, f"--workdir={runs[1]}"]) == 0
     ours, theirs = map(Encoded.load, runs)

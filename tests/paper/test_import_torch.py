@@ -10,7 +10,7 @@ from PIL import Image
 
 from fopro_jax.cli.main import main
 from fopro_jax.config import load_config
-from fopro_jax.data.views import center_view
+from fopro_jax.data.views import FixedView
 from fopro_jax.errors import FoproError
 from fopro_jax.jobs.warm_start import load_warm_start
 from fopro_jax.model.storage import load_model
@@ -93,7 +93,7 @@ def write_checkpoint(torch, path, kind, trunk, images, edit=None, zipped=True):
 )
 def test_import_gives_pytorchs_logits(torch, photos, tmp_path, kind, trunk, flags, zipped):
     images = [Image.open(io.BytesIO(data)).convert("RGB") for _, data in photos["test"][:12:6]]
-    pixels = np.stack([center_view(image, 32, 0.875) for image in images])
+    pixels = np.stack([FixedView("centre", 32, 0.875).of(image) for image in images])
     inputs = np.float32((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
     path, run = tmp_path / "checkpoint.tar", tmp_path / "run"
     expected, others = write_checkpoint(
@@ -154,7 +154,8 @@ def test_an_imported_run_evaluates_predicts_and_warm_starts(
     after.pop("encoder", None)
     jax.tree.map(np.testing.assert_array_equal, before, after)
     encoders = (
-        load_model(folder).encoders[0].variables["params"] for folder in (run, tmp_path / "next")
+        load_model(folder).encoders[0].weights.variables["params"]
+        for folder in (run, tmp_path / "next")
     )
     jax.tree.map(np.testing.assert_array_equal, *encoders)
 
