@@ -51,21 +51,21 @@ def batches(work, folder, cores):
         if work == "frozen":
             yield from _frozen(folder, config.image_size)
             return
-        with create_feed(config, folder, Devices()).batches(0, 10**6, strong=True) as loaded:
-            for batch in loaded:
-                yield jax.block_until_ready(finish(batch))
+        fed = create_feed(config, folder, Devices()).batches(0, 10**6, strong=True)
+    with fed as loaded:
+        for batch in loaded:
+            yield jax.block_until_ready(finish(batch))
 
 
 def _augmenting(config):
     """What opens the trainer's step, compiled for the device that there is."""
-    keys, size = jax.random.split(jax.random.key(0), BATCH), config.image_size
+    keys = jax.random.split(jax.random.key(0), BATCH)
 
     @jax.jit
     def augmented(weak, strong):
         views = config.views
         return augment(keys, weak, views.weak.ops), augment(keys, strong, views.strong.ops)
 
-    augmented(*np.zeros((2, BATCH, size, size, 3), np.uint8))
     return lambda batch: augmented(batch.weak, batch.strong)
 
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fopro_jax.cpu import reuse_freed_memory, usable_cores
+from fopro_jax.data.handover import Handover
 
 Piece = TypeVar("Piece")
 Group = TypeVar("Group")
@@ -23,7 +24,7 @@ PIECE = 16  # The most images that a thread or a worker should load at a time.
 # The Python that one view of one image costs. No other thread of the process runs meanwhile.
 VIEW_SECONDS = 3e-4
 _SECONDS_TO_START = 1.5
-_MOST_THREADS, _MOST_WORKERS = 32, 64
+_MOST_THREADS, _MOST_WORKERS, _SLOTS_PER_WORKER = 32, 64, 6
 # Workers hand their arrays over in shared memory, of which a container may have only 64 MB.
 _SHARED_MEMORY, _SHARED_BYTES_PER_WORKER = Path("/dev/shm"), 2**27
 _STARTING = threading.Lock()
@@ -54,7 +55,7 @@ def load_in_order(
 
     It keeps up to `ahead` results ready until it is closed. With `workers`, `load` is pickled, and
     should come from modules that need no JAX. `gather` runs in this process, and should copy
-    the arrays that it keeps, since they are in shared memory.
+    the arrays that it keeps, since they may be in shared memory.
     """
     if len(jobs) <= piece:
         if len(jobs):
@@ -64,18 +65,22 @@ def load_in_order(
 
     source: Any = jobs
     loaded = grain.MapDataset.source(source).batch(piece, batch_fn=np.array).map(load)
-    if workers := min(workers, len(loaded)):
-        pieces = grain.experimental.WithOptionsIterDataset(
-            loaded.to_iter_dataset(grain.ReadOptions(0, 0)),
-            grain.experimental.DatasetOptions(min_shm_size=1024),
-        ).mp_prefetch(grain.MultiprocessingOptions(workers), worker_init_fn=_start_worker)
-    else:
-        threads = usable_cores(_MOST_THREADS)
-        pieces = loaded.to_iter_dataset(grain.ReadOptions(threads, 2 * threads))
-    groups = grain.experimental.ThreadPrefetchIterDataset(
-        pieces.batch(group, batch_fn=list).map(gather), prefetch_buffer_size=ahead
-    )
-    with contextlib.closing(iter(groups)) as results:
+    with contextlib.ExitStack() as stack:
+        if workers := min(workers, len(loaded)):
+            handover = Handover(
+                workers * _SLOTS_PER_WORKER, workers * _SHARED_BYTES_PER_WORKER // 2
+            )
+            stack.callback(handover.close)
+            sent = loaded.map_with_index(handover.send).to_iter_dataset(grain.ReadOptions(0, 0))
+            options = grain.MultiprocessingOptions(workers)
+            pieces = sent.mp_prefetch(options, worker_init_fn=_start_worker).map(handover.receive)
+        else:
+            threads = usable_cores(_MOST_THREADS)
+            pieces = loaded.to_iter_dataset(grain.ReadOptions(threads, 2 * threads))
+        groups = grain.experimental.ThreadPrefetchIterDataset(
+            pieces.batch(group, batch_fn=list).map(gather), prefetch_buffer_size=ahead
+        )
+        results = stack.enter_context(contextlib.closing(iter(groups)))
         # Once every worker has handed over a piece, all of them have started.
         with _hiding_main() if workers else contextlib.nullcontext():
             first = list(itertools.islice(results, -(-workers // group)))

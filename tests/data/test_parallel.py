@@ -1,7 +1,9 @@
 """Worker processes, as a user's script or notebook meets them."""
 
+import contextlib
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 
 from fopro_jax.data import parallel
+from fopro_jax.data.handover import Handover, Parcel
 from fopro_jax.data.parallel import load_in_order, workers_for
 
 # It has no main guard. It takes two results, then waits for a line, then takes two more.
@@ -84,3 +87,22 @@ def test_small_jobs_and_small_machines_get_no_workers(monkeypatch, tmp_path):
     assert (workers_for(0.1), workers_for(60)) == (0, 8)
     monkeypatch.setattr(parallel, "_SHARED_BYTES_PER_WORKER", 2**60)
     assert workers_for(60) == 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_handover_keeps_every_result_however_far_workers_run_ahead(seed):
+    rng, parent = np.random.default_rng(seed), Handover(slots=3, size=300)
+    worker, sent, kinds = pickle.loads(pickle.dumps(parent)), [], set()
+    results = [
+        {"name": k, "empty": np.zeros(0), "arrays": [rng.random((rng.integers(1, 9), 2)).T, None]}
+        for k in range(60)
+    ]
+    received = []
+    with contextlib.closing(parent):
+        while len(received) < len(results):
+            for _ in range(min(rng.integers(6), len(results) - len(sent))):
+                sent.append(worker.send(len(sent), results[len(sent)]))
+                kinds.add(type(sent[-1][1]))
+            received += map(parent.receive, sent[len(received) :][: rng.integers(7)])
+    np.testing.assert_equal(received, results)
+    assert kinds == {Parcel, dict}
