@@ -28,7 +28,7 @@ class _Pooled(torch.nn.Module):
 
 def compare(scratch, name, turns):
     pixels = np.random.default_rng(0).integers(256, size=(_IMAGES, 224, 224, 3), dtype=np.uint8)
-    weights = _save(_network(name), scratch)
+    torch.save(_network(name).state_dict(), weights := scratch / "model.pth")
     builders = {
         "fopro_jax": partial(_ours, name, weights, pixels),
         "PyTorch eager": partial(_torch, name, pixels, compiled=False),
@@ -73,14 +73,6 @@ def _network(name):
         config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
         return _Pooled(transformers.Dinov2Model(config)).eval()
     return torch_encoders.ENCODERS[name][0]().eval()
-
-
-def _save(network, folder):
-    if isinstance(network, _Pooled):
-        network.model.save_pretrained(folder)  # Its `state_dict` has other keys than the hub's.
-        return folder / "model.safetensors"
-    torch.save(network.state_dict(), folder / "model.pth")
-    return folder / "model.pth"
 
 
 def _normalized(name, pixels):

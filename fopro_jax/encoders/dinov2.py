@@ -105,6 +105,13 @@ class DinoV2(Encoder):
         return self, PATCH_SIZE * min(grid, max(_QUICK_GRID, grid * _QUICK_GRID // 16))
 
     @nn.nowrap
+    def canonical_torch_key(self, key: str) -> str:
+        # A model of transformers 5 has other names in memory than in the files that it saves.
+        for short, layer in {"q": "query", "k": "key", "v": "value", "o": "out"}.items():
+            key = key.replace(f"attention.{short}_proj", _LAYER_NAMES[layer])
+        return key
+
+    @nn.nowrap
     def blocks(self) -> list[Block]:
         names = {"patches": "embeddings.patch_embeddings.projection", "tokens": "embeddings"}
         blocks = [Block(partial(_embed, width=self.width), "", names)]

@@ -4,8 +4,10 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
+from fopro_jax.cache import ENCODING, code_digest
 from fopro_jax.encoders.base import Variables
 from fopro_jax.encoders.registry import load_variables, weights_fingerprint
+from fopro_jax.formats.value_cache import remember
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,9 +23,13 @@ class Weights:
 
     @classmethod
     def named(cls, name: str, source: str, *, image_size: int, seed: int = 0) -> "Weights":
-        """Those that `load_variables` gives."""
+        """Those that `load_variables` gives. New ones are read at once, to refuse them early."""
         read = functools.partial(load_variables, name, source, image_size=image_size, seed=seed)
-        return cls(read, weights_fingerprint(name, source, seed))
+        fingerprint = weights_fingerprint(name, source, seed)
+        weights = cls(read, fingerprint)
+        recipe = f"weights that load {code_digest(*ENCODING)}"
+        remember(recipe, fingerprint.encode(), lambda: " ".join(weights.variables).encode())
+        return weights
 
     @functools.cached_property
     def variables(self) -> Variables:

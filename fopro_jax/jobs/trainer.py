@@ -87,7 +87,6 @@ def set_up(config: ConfigDict, sets: Sets, roster: Roster, devices: Devices) -> 
     with hosts.together():
         warm = load_warm_start(config, sets.class_names) if config.warm_start else None
         encoder = main_encoder(config, warm)
-        _ = encoder.weights.variables  # A host that cannot read them stops all.
     inputs: Inputs = ImageInputs(sets.web, sets.shots, config.image_size, config.views)
     if backbone.start:
         embedder, views = encoder.embedder(backbone.start), config.views.shots

@@ -175,6 +175,12 @@ def test_dinov2(need, download, dinov2, sides):
         assert_features("dinov2_small_cls", dinov2, images, output.pooler_output)
 
 
+def test_dinov2_takes_the_state_dict_of_a_model_in_memory(need, download, dinov2):
+    folder = download("facebook/dinov2-small", "config.json").parent
+    state = need("transformers").Dinov2Model.from_pretrained(folder).state_dict()
+    jax.tree.map(np.testing.assert_array_equal, from_torch("dinov2_small", state), dinov2)
+
+
 def test_dinov2_in_bfloat16_points_the_same_way(dinov2):
     exact, rough = (
         np.asarray(

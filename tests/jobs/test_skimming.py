@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from sklearn.linear_model import Ridge
 
 from fopro_jax.cli.main import main
@@ -166,3 +167,13 @@ def test_file_names_photos_and_corrections_change_no_web_features(colours, tmp_p
     first, second = (web_features(tmp_path / name) for name in ("first", "second"))
     for content, features in first.items():
         np.testing.assert_allclose(second[content], features, atol=1e-3)
+
+
+def test_weights_that_do_not_fit_the_partner_are_refused_before_any_image_is_read(
+    colours, tmp_path, monkeypatch, capsys, looks
+):
+    safetensors.numpy.save_file({"weight": np.ones(3)}, file := tmp_path / "other.safetensors")
+    monkeypatch.setattr(pipeline, "encode_sets", lambda *_, **__: pytest.fail("It went on."))
+    for _ in range(2):
+        command = colours.command(tmp_path / "run", PARTNER[0], f"--config.partner.weights={file}")
+        assert main(command) == 2 and "other.safetensors lacks" in capsys.readouterr().err
