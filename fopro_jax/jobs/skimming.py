@@ -51,7 +51,8 @@ def skim(
     if not len(seen):  # The files have gone since they were skimmed.
         encoded.readable[web] = False
         return
-    others = web[~is_example]
+    if not len(others := web[~is_example]):  # They were all copies, or unreadable.
+        return
 
     def judge() -> bytes:
         _guess(encoded, others, seen, origins=np.full(len(others), -1))

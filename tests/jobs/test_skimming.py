@@ -92,6 +92,12 @@ def test_files_that_go_before_the_partner_sees_them_are_unreadable():
     assert not scrape.skimmed(gone=np.arange(3000))[0].readable.any()
 
 
+def test_the_same_few_pictures_many_times_over_are_all_examples():
+    scrape = Scrape(noise=0.5)
+    scrape.catalogue.contents[:] = [str(row // 10) for row in range(3000)]
+    np.testing.assert_array_equal(scrape.skimmed()[0].features, scrape.features)
+
+
 def test_a_guess_from_the_mean_is_scikit_learns_ridge_regression():
     examples, rows = np.split(np.random.default_rng(0).random((70, 9), np.float32), [50])
     alpha = 0.3 * examples[:, 4:].var(axis=0).sum()
