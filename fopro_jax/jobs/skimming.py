@@ -33,7 +33,7 @@ from fopro_jax.training import hosts
 # The partner's features of these web rows, in order, under a progress bar's title.
 Look = Callable[[np.ndarray, str], Iterable[Chunk]]
 
-_SURE = 0.95
+_SURE = 0.98
 _CODE = ("recipe/*.py", "vectors.py", "jobs/default_recipe.py", "jobs/skimming.py")
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from fopro_jax.data.roster import OUTLIER, Judgement, Reason
 from fopro_jax.recipe.judging import Beliefs
 
-_KEEP, _SURE = 0.6, 0.9
+_KEEP, _SURE = 0.6, 0.95
 
 
 def decide(beliefs: Beliefs) -> Judgement:
