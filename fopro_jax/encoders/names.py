@@ -1,15 +1,18 @@
 """Class names to vectors."""
 
 import collections
-import functools
+import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from fopro_jax.cache import ENCODING, code_digest
+from fopro_jax.encoders.registry import weights_fingerprint
 from fopro_jax.encoders.word_vectors import read_word_vectors
 from fopro_jax.errors import FoproError, first_few
+from fopro_jax.formats.value_cache import ValueCache
 from fopro_jax.vectors import unit_rows
 
 NAME_ENCODER = "siglip2_base"  # What a feature file records for the vectors of `embed_names`.
@@ -24,7 +27,7 @@ def embed_names(
     texts = [readable(name) for name in names]
     if word_vectors:
         return _from_word_vectors(texts, word_vectors)
-    return _from_siglip(tuple(texts), weights).copy()
+    return text_vectors(texts, weights)
 
 
 def centre_names(vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -53,11 +56,18 @@ def are_meaningful(names: Sequence[str]) -> bool:
     return 2 * sum(is_id) < len(names)
 
 
-@functools.lru_cache(maxsize=4)  # A study asks for the same names in each cell of its table.
-def _from_siglip(texts: tuple[str, ...], weights: str) -> np.ndarray:
-    from fopro_jax.encoders.siglip_text import embed_texts  # Most runs have their vectors already.
+def text_vectors(texts: Sequence[str], weights: str, *, keep: bool = False) -> np.ndarray:
+    """As `embed_texts`, but each is computed once and cached. To load the tower takes seconds."""
+    recipe = f"text {weights_fingerprint(NAME_ENCODER, weights, 0)} {code_digest(*ENCODING)}"
+    with contextlib.closing(ValueCache(recipe)) as cache:
+        known = {text: cache.get(text.encode()) for text in texts}
+        if missing := [text for text in known if known[text] is None]:
+            from fopro_jax.encoders.siglip_text import embed_texts
 
-    return embed_texts(texts, weights)
+            for text, vector in zip(missing, embed_texts(missing, weights, keep=keep), strict=True):
+                known[text] = value = vector.astype(np.float32).tobytes()
+                cache.put(text.encode(), value)
+    return np.stack([np.frombuffer(known[text] or b"", np.float32) for text in texts])
 
 
 def _from_word_vectors(texts: Sequence[str], path: str | Path) -> np.ndarray:

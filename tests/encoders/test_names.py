@@ -6,11 +6,12 @@ from fopro_jax.encoders.registry import ENCODERS
 from fopro_jax.errors import FoproError
 
 
-def test_names_give_the_vectors_that_transformers_stored(shared, download):
+def test_names_give_the_vectors_of_transformers(shared, download, monkeypatch):
     download(ENCODERS[NAME_ENCODER].repo)
     stored = np.load(shared("features/vegetables.npz"))
     names = [f"00{i}.{name.title()}" for i, name in enumerate(stored["class_names"][:4])]
     embed_names(names)[:] = 0  # A caller's change must not reach the next caller.
+    monkeypatch.delattr("fopro_jax.encoders.siglip_text.embed_texts")  # They are cached by now.
     np.testing.assert_allclose(embed_names(names), stored["name_vectors"][:4, 0], atol=1e-3)
 
 
