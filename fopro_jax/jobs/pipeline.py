@@ -69,7 +69,7 @@ class Request:
         """Whether the default recipe would give the model."""
         return self.classifies and not self.config.encoder.trained_share
 
-    @property
+    @functools.cached_property
     def skims(self) -> bool:
         """A description of what does not belong may be of anything, so no guess will do for it."""
         may_skim = self.config.views.quick and self.config.partner.name != "none"

@@ -17,15 +17,9 @@ from fopro_jax.data.roster import Role, Roster
 from fopro_jax.formats.value_cache import remember
 from fopro_jax.jobs.default_recipe import Encoded, distinct_rows
 from fopro_jax.jobs.encoding import Chunk
-from fopro_jax.recipe.guessing import (
-    ROWS_AT_ONCE,
-    choose_examples,
-    completed,
-    fit_slopes,
-    nearest_in_folder,
-)
+from fopro_jax.recipe.guessing import choose_examples, completed, fit_slopes, nearest_in_folder
 from fopro_jax.recipe.judging import judge_files
-from fopro_jax.recipe.streaming import read, sample, slices
+from fopro_jax.recipe.streaming import HOST_ROWS, read, sample, slices
 from fopro_jax.recipe.whitening import SAMPLE
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.training import hosts
@@ -64,7 +58,7 @@ def skim(
 
     def judge_once() -> str:
         given = web, labels, contents, encoded.readable[web], np.array(list(groups.items()))
-        features = (encoded.features[web[part]] for part in slices(len(web), ROWS_AT_ONCE))
+        features = (encoded.features[web[part]] for part in slices(len(web), HOST_ROWS))
         inputs = itertools.chain(given, [encoded.names, encoded.acuity], features)
         return _remember("plain files", inputs, judge).hex()
 
@@ -97,7 +91,7 @@ def _guess(encoded: Encoded, rows: np.ndarray, seen: np.ndarray, origins: np.nda
     width, mean = encoded.widths[0], examples.mean(axis=0)
     fitted = _remember("slopes", [examples, width], lambda: fit_slopes(examples, width).tobytes())
     slopes = np.frombuffer(fitted, np.float32).reshape(-1, width)
-    for part in slices(len(rows), ROWS_AT_ONCE):
+    for part in slices(len(rows), HOST_ROWS):
         starts, has_own = np.tile(mean, (len(rows[part]), 1)), origins[part] >= 0
         starts[has_own] = features[origins[part][has_own]]
         features[rows[part]] = completed(features[rows[part]], starts, slopes)

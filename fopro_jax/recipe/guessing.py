@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from fopro_jax.recipe.by_class import ranks_in_class
-from fopro_jax.recipe.streaming import Features, kernel, on_device, read, slices
+from fopro_jax.recipe.streaming import HOST_ROWS, Features, kernel, on_device, read, slices
 from fopro_jax.recipe.whitening import whitening_matrix
 from fopro_jax.vectors import unit
 
-ROWS_AT_ONCE = 8192
 _RIDGE = 0.3  # In squared lengths of one example.
 _EXAMPLES_OF_A_FOLDER, _EXAMPLES_IN_ALL = 80, 800
 _LEAST_SHARE = 0.5  # Of files that are no examples. With fewer, under a fifth of the time is saved.
@@ -67,7 +66,7 @@ def nearest_in_folder(
     for label, own in zip(folders, np.split(order, starts)[1:], strict=True):
         if len(candidates := examples[labels[examples] == label]):
             known = read(features, candidates)[:, width:]
-            for part in slices(len(own), ROWS_AT_ONCE):
+            for part in slices(len(own), HOST_ROWS):
                 cosines = read(features, rows[own[part]])[:, width:] @ known.T
                 nearest[own[part]] = candidates[cosines.argmax(axis=1)]
     return nearest

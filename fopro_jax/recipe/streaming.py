@@ -16,7 +16,7 @@ from fopro_jax.cpu import FUSED_SUMS, usable_cores
 from fopro_jax.precision import products
 
 # A CPU is fastest when a chunk fits its cache.
-_CPU_ROWS, _ACCELERATOR_ROWS, _FEWEST_ROWS, _HOST_ROWS = 512, 8192, 64, 8192
+_CPU_ROWS, _ACCELERATOR_ROWS, _FEWEST_ROWS, HOST_ROWS = 512, 8192, 64, 8192
 _MOST_THREADS = 8
 
 
@@ -98,7 +98,7 @@ def on_device(function: Callable[..., Any], constants: Any, *columns: Features) 
     return by_rows(call, *columns, size=size)
 
 
-def by_rows(function: Callable[..., Any], *columns: Features, size: int = _HOST_ROWS) -> Any:
+def by_rows(function: Callable[..., Any], *columns: Features, size: int = HOST_ROWS) -> Any:
     """function(*columns), a chunk of rows at a time on each core. It may return a tree of arrays.
 
     Its temporary arrays are thus small, whatever N is.
