@@ -30,7 +30,7 @@ def usable_cores(most: int) -> int:
 
 def collect_garbage_rarely() -> None:
     """For a command. Python would go through the objects of JAX's import again and again."""
-    gc.set_threshold(100_000, 20, 100)
+    gc.set_threshold(500_000, 20, 100)
     atexit.register(gc.freeze)  # The process's end frees them anyway.
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ from tqdm import tqdm
 
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.paths import check_readable
+from fopro_jax.formats.value_cache import remember
 
 logger = logging.getLogger(__name__)
 
 WEIGHTS_FILE = "model.safetensors"
+_COARSEST_CLOCK = 2.0  # In seconds. Two writes within it may leave a file the same times.
 
 
 class Pin(NamedTuple):
@@ -75,14 +78,24 @@ def hub_file(repo: str, filename: str = WEIGHTS_FILE) -> Path:
 
 
 def sha256(path: Path) -> str:
-    """Of a file's content. The hub's cache links a large file to that name, which saves reading."""
+    """Of a file's content. To read weights takes a second, so an untouched file is read once."""
     check_readable(path)
-    # One hop: the blob may itself be a link into a store that is named by another hash.
+    # The hub's cache links a large file to that name. One hop: the blob may itself be a link into
+    # a store that is named by another hash.
     blob = path.readlink() if path.is_symlink() else path
     if blob.parts[:-1] == ("..", "..", "blobs") and re.fullmatch(r"[0-9a-f]{64}", blob.name):
         return blob.name
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def read() -> bytes:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+    found = path.stat()
+    if time.time() - max(found.st_mtime, found.st_ctime) < _COARSEST_CLOCK:
+        return read().hex()
+    # A program can put back the time of modification, but not that of the last change.
+    stamp = path.resolve(), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return remember("sha256 of weights", repr(stamp).encode(), read).hex()
 
 
 def _cached(repo: str, filename: str, revision: str) -> Path | None:

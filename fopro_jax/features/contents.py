@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import time
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,8 @@ from fopro_jax.data.parallel import load_in_order, workers_for
 from fopro_jax.progress import progress_bar
 
 _CHUNK, _PYTHON_SECONDS = 128, 3e-5
+# A file that takes less is mostly Python's work, and threads would only fight over its lock.
+_SECONDS_FOR_THREADS = 1e-4
 
 
 def content_of(data: bytes) -> str:
@@ -52,11 +55,14 @@ def _read_digests(images: ImageSet, rows: np.ndarray) -> Generator[list[bytes], 
     if workers := workers_for(len(rows) * _PYTHON_SECONDS):
         read = functools.partial(ImageSet.read_digests, images.for_workers())
         yield from load_in_order(read, rows, list.pop, piece=_CHUNK, workers=workers)
-    else:
-        with ThreadPoolExecutor(usable_cores(32)) as pool:
-            yield from pool.map(
-                images.read_digests, np.split(rows, range(_CHUNK, len(rows), _CHUNK))
-            )
+        return
+    chunks, is_quick = iter(np.split(rows, range(_CHUNK, len(rows), _CHUNK))), True
+    while is_quick and (chunk := next(chunks, None)) is not None:
+        started, found = time.perf_counter(), images.read_digests(chunk)
+        is_quick = time.perf_counter() - started < _CHUNK * _SECONDS_FOR_THREADS
+        yield found
+    with ThreadPoolExecutor(usable_cores(32)) as pool:
+        yield from pool.map(images.read_digests, chunks)
 
 
 def _content(digest: bytes) -> str:

@@ -24,31 +24,25 @@ class Kin:
         self.asked = sample(np.arange(len(web)), max(_ALL_ASKED, int(_ASKED_SHARE * len(web))))
         self._others = others = sample(np.flatnonzero(web.counts), _OTHERS)
         self._size = max(len(others) + -len(others) % 64, 64)
-        self._vectors = padded(read(web.features, others)[:, -web.widths[-1] :], self._size)
+        self._vectors: np.ndarray | None = None
         self._rows: Features = Selection(web.features, self.asked)
-        # The cosines do not change as the classes do, so they are kept where they are few.
-        self._is_kept = len(self.asked) <= _OTHERS
-        if self._is_kept:
-            self._rows = on_device(_cosines, self._vectors, self._rows)
+        if len(web) <= _OTHERS:  # The cosines do not change as the classes do, so few are kept.
+            vectors = web.features[:][:, -web.widths[-1] :].astype(np.float32)
+            self._rows = np.zeros((len(web), self._size), np.float32)
+            self._rows[:, : len(others)] = (vectors @ vectors.T).take(others, axis=1)
+        else:
+            self._vectors = padded(read(web.features, others)[:, -web.widths[-1] :], self._size)
 
     def nearness(self, shown: np.ndarray, is_junk: np.ndarray) -> np.ndarray:
         """[A]: the mean cosine with the nearest files of other classes. int[N], bool[N]."""
         classes, is_kin = shown[self._others], ~is_junk[self._others]
         count = np.clip(is_kin.sum() - np.bincount(classes[is_kin], minlength=1).max(), 1, _NEAREST)
-        vectors = None if self._is_kept else self._vectors
-        others = vectors, padded(classes, self._size), padded(is_kin, self._size)
+        others = self._vectors, padded(classes, self._size), padded(is_kin, self._size)
         return on_device(_nearest, others, self._rows, shown[self.asked])[:, :count].mean(axis=1)
-
-
-def _products(vectors: jax.Array, chunk: jax.Array) -> jax.Array:
-    return chunk[:, -vectors.shape[1] :].astype(jnp.float32) @ vectors.T
-
-
-_cosines = kernel(_products)
 
 
 @kernel
 def _nearest(others: Any, chunk: jax.Array, shown: jax.Array) -> jax.Array:
     vectors, classes, is_kin = others
-    cosines = chunk if vectors is None else _products(vectors, chunk)
+    cosines = chunk if vectors is None else chunk[:, -vectors.shape[1] :].astype("f4") @ vectors.T
     return jax.lax.top_k(jnp.where(is_kin & (shown[:, None] != classes), cosines, -1), _NEAREST)[0]

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.cluster.hierarchy
 import scipy.sparse
-import scipy.spatial.distance
 
 from fopro_jax.recipe.streaming import (
     Features,

@@ -1,7 +1,7 @@
 """Decides whether two sketches show the same picture. Differences are in levels of 255."""
 
 import numpy as np
-from scipy import ndimage
+import scipy  # Its modules load when first used, which a rerun never does.
 
 from fopro_jax.review.copy_alignment import (
     CENTRES,
@@ -71,7 +71,7 @@ def same_picture(a: np.void, b: np.void, zoom: float, shift: np.ndarray) -> bool
     colour_gap = _colour_gap(a, b, overlap) / slack
     differs = np.abs(gap) > 2 * (_FLAT + _TEXTURE_TOLERANCE * texture)
     differs |= colour_gap > _CHROMA_TOLERANCE
-    clear = ~ndimage.maximum_filter(differs, 3)
+    clear = ~scipy.ndimage.maximum_filter(differs, 3)
     textured = clear & (texture > _FLAT)
     confirmed = textured & (_texture(gap) < _TEXTURE_TOLERANCE * texture)
     return bool(
@@ -95,7 +95,7 @@ def _are_marks(differs: np.ndarray, gap: np.ndarray, colour_gap: np.ndarray) -> 
     """Whether all that differs is logos in corners, captions along edges, and lines of ink."""
     # The faint parts of a watermark show its shape.
     shows = differs | (np.abs(gap) > 2 * _FLAT)
-    patches, _ = ndimage.label(ndimage.maximum_filter(shows, 3), np.ones((3, 3)))
+    patches, _ = scipy.ndimage.label(scipy.ndimage.maximum_filter(shows, 3), np.ones((3, 3)))
     inner = []
     for patch in np.unique(patches[differs]):
         cells = shows & (patches == patch)
@@ -128,7 +128,7 @@ def _slack(side: np.ndarray) -> np.ndarray:
 
 def _texture(cells: np.ndarray) -> np.ndarray:
     """The standard deviation around each cell."""
-    mean, square = ndimage.uniform_filter(np.stack([cells, cells**2], dtype=float), (1, 3, 3))
+    mean, square = scipy.ndimage.uniform_filter(np.stack([cells, cells**2], dtype=float), (1, 3, 3))
     return np.sqrt(np.maximum(square - mean**2, 0))
 
 

@@ -1,10 +1,11 @@
 """Small patches of a picture that can be found again after cropping, scaling or turning it."""
 
+import functools
 import itertools
 
 import numpy as np
+import scipy  # Its modules load when first used, which a rerun never does.
 from PIL import Image
-from scipy import fft, ndimage
 
 COUNT = 40
 SMALL = 64  # Below this short side, resizing and compression reach into a sketch's single cells.
@@ -28,8 +29,6 @@ TURNS = np.array(
 
 _SIDE = 96  # Of a square with the area at which a picture is searched.
 _SIGMAS = 1.3 * 2 ** (np.arange(8) / 3)
-# The kernels of `gaussian_filter`, which would make them anew for every picture.
-_GAUSSIANS = [np.trim_zeros(ndimage.gaussian_filter1d(np.eye(99)[49], sigma)) for sigma in _SIGMAS]
 _PATCH = np.linspace(-4, 4, 8)  # In sigmas.
 _MIN_STRENGTH, _MIN_COUNT = 1.0, 10
 # Photos have less energy at higher frequencies. This evens it out.
@@ -54,9 +53,9 @@ def find_keypoints(grey: Image.Image) -> np.ndarray:
     size = round(_SIDE * stretch), round(_SIDE / stretch)
     pixels = np.asarray(grey.resize(size, Image.Resampling.BICUBIC), np.float32)
     levels = np.empty((len(_SIGMAS), *pixels.shape), np.float32)
-    for blurred, kernel in zip(levels, _GAUSSIANS, strict=True):
-        ndimage.correlate1d(pixels, kernel, 0, blurred, "nearest")
-        ndimage.correlate1d(blurred, kernel, 1, blurred, "nearest")
+    for blurred, kernel in zip(levels, map(_gaussian, _SIGMAS), strict=True):
+        scipy.ndimage.correlate1d(pixels, kernel, 0, blurred, "nearest")
+        scipy.ndimage.correlate1d(blurred, kernel, 1, blurred, "nearest")
     peaks = _strongest_peaks(_blobness(levels))
     if len(peaks) < (_MIN_COUNT if min(grey.size) >= SMALL else 2 * _MIN_COUNT):
         return keypoints
@@ -64,7 +63,9 @@ def find_keypoints(grey: Image.Image) -> np.ndarray:
     sigma = _SIGMAS[0] * (_SIGMAS[1] / _SIGMAS[0]) ** level
     reach = sigma[:, None, None] * _PATCH
     at = (level[:, None, None], place[:, :1, None] + reach.mT, place[:, 1:, None] + reach)
-    patches = ndimage.map_coordinates(levels, np.broadcast_arrays(*at), order=1, mode="nearest")
+    patches = scipy.ndimage.map_coordinates(
+        levels, np.broadcast_arrays(*at), order=1, mode="nearest"
+    )
 
     found = keypoints[: len(peaks)]
     found["place"] = ((place + 0.5) / pixels.shape - 0.5) * extent(np.array(grey.size))
@@ -78,6 +79,12 @@ def extent(size: np.ndarray) -> np.ndarray:
     return size[..., ::-1] / np.sqrt(size.prod(axis=-1, keepdims=True, dtype=float))
 
 
+@functools.cache
+def _gaussian(sigma: float) -> np.ndarray:
+    """The kernel of `gaussian_filter`, which would make it anew for every picture."""
+    return np.trim_zeros(scipy.ndimage.gaussian_filter1d(np.eye(99)[49], sigma))
+
+
 def _is_two_tone(grey: Image.Image) -> bool:
     """Whether it is ink on paper, such as a glyph: the tones between lie only on sharp edges."""
     pixels = np.asarray(grey.reduce(max(min(grey.size) // (2 * _SIDE), 1)))
@@ -85,7 +92,7 @@ def _is_two_tone(grey: Image.Image) -> bool:
     between = np.abs(tones - 0.5) < 0.4
     if between.mean() > 0.4:
         return False
-    is_edge = ndimage.morphological_gradient(tones, size=3) > 0.4
+    is_edge = scipy.ndimage.morphological_gradient(tones, size=3) > 0.4
     return bool((between & is_edge).sum() >= 0.85 * between.sum())
 
 
@@ -127,7 +134,7 @@ def _describe(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     In the standard pose a patch darkens downwards, and less so to the right.
     """
     poses = np.stack([turn_images(patches, turn) for turn in range(len(TURNS))])
-    waves = fft.dctn(poses, axes=(2, 3), norm="ortho")[..., :5, :5] * _EMPHASIS
+    waves = scipy.fft.dctn(poses, axes=(2, 3), norm="ortho")[..., :5, :5] * _EMPHASIS
     turns = np.argmax(2 * waves[..., 1, 0] + waves[..., 0, 1], axis=0)
     patterns = waves[turns, np.arange(len(patches))].reshape(-1, 25)[:, 1:]
     return turns, np.rint(127 * patterns / (np.linalg.norm(patterns, axis=1, keepdims=True) + 1e-6))

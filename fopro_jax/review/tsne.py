@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-_STEPS, _EXAGGERATED_STEPS, _EXAGGERATION = 300, 80, 8.0
+_STEPS, _EXAGGERATED_STEPS, _EXAGGERATION = 100, 30, 8.0
 
 
 def affinities(points: Array, perplexity: float) -> Array:
@@ -35,16 +35,19 @@ def tsne(points: Array) -> Array:
     count = len(points)
     joint = affinities(points, min(30, max(count / 4, 1)))
 
-    def descend(step: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        places, velocity = carry
-        x, y = places.T
+    def descend(step: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        places, velocity, gains = carry
+        x, y = places
         kernel = 1 / (1 + (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2)
         exaggeration = jnp.where(step < _EXAGGERATED_STEPS, _EXAGGERATION, 1)
         pull = (exaggeration * joint - kernel / (kernel.sum() - count)) * kernel
         sums = jnp.stack([x, y, jnp.ones(count)]) @ pull  # `pull` is symmetric.
-        gradient = (sums[2] * places.T - sums[:2]).T
-        velocity = 0.8 * velocity - count / exaggeration * gradient
-        return places + velocity, velocity
+        gradient = sums[2] * places - sums[:2]
+        # A coordinate that keeps its direction takes ever longer steps, as in the paper.
+        gains = jnp.where(gradient * velocity < 0, gains + 0.2, gains * 0.8)
+        velocity = 0.8 * velocity - 2 * count / exaggeration * gains * gradient
+        return places + velocity, velocity, gains
 
-    start = jnp.asarray(np.random.default_rng(0).normal(0, 1e-2, (count, 2)), jnp.float32)
-    return jax.lax.fori_loop(0, _STEPS, descend, (start, jnp.zeros_like(start)))[0]
+    start = np.random.default_rng(0).normal(0, 1e-2, (2, count)).astype(np.float32)
+    at_rest = start, np.zeros_like(start), np.ones_like(start)
+    return jax.lax.fori_loop(0, _STEPS, descend, at_rest)[0].T
