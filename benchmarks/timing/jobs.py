@@ -51,8 +51,8 @@ def compare(scratch, source, turns):
         for file in sorted(folder.iterdir())[_TESTS_PER_CLASS:]:
             file.unlink()
 
-    def ours():
-        finished, metrics = train(task, scratch / "run", scratch / "cache", settings)
+    def ours(*more):
+        finished, metrics = train(task, scratch / "run", scratch / "cache", [*settings, *more])
         return finished.seconds, finished.peak_bytes, metrics["test_accuracy"]
 
     def theirs():
@@ -65,7 +65,23 @@ def compare(scratch, source, turns):
     _show(f"The default job with empty caches, on {title}.", [(ours(), theirs())])
 
     settings.append("--overwrite")
-    _show("Its rerun, with the features kept.", [(ours(), theirs()) for _ in range(turns)])
+    reruns = [(ours(), theirs()) for _ in range(turns)]
+    _show("Its rerun, with the features kept.", reruns)
+
+    # The peer redoes all but its features anyway, so its rerun stands for these too.
+    some, corrections = sorted(task.glob("web/*/*"))[:: files // turns], scratch / "answers.csv"
+
+    def corrected(file):
+        corrections.write_text(f"path,verdict\n{file.parent.name}/{file.name},drop\n")
+        return ours(f"--corrections={corrections}")
+
+    def without(file):
+        file.unlink()
+        return ours()
+
+    for change, title in (corrected, "A file is dropped."), (without, "A file is deleted."):
+        pairs = zip(some, reruns, strict=False)
+        _show(f"{title} The rerun after that.", [(change(file), peer) for file, (_, peer) in pairs])
 
 
 def _pretrained():

@@ -1,6 +1,8 @@
 """Judging and fitting from stored features, up to a million files. The features are generated."""
 
 import multiprocessing
+import os
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
@@ -114,6 +116,7 @@ class Outcome(NamedTuple):
 def judge_and_fit(folder):
     """As a run does, from opening its features to having its verdicts and its classifier."""
     cache_compilations()
+    os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=folder)  # Only programs are kept.
     with np.load(folder / "truth.npz") as known:
         labels, truth, photos, tests = known.values()
     classes, settings = labels.max() + 1, Settings(**load_config().calibrated.to_dict())

@@ -13,13 +13,13 @@ from fopro_jax.data.roster import OUTLIER, Judgement, Reason, Role, Roster
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.disk_rows import DiskRows, save_archive
 from fopro_jax.formats.replacing_runs import locate
+from fopro_jax.jobs.lasting_space import lasting_space, lone_drops
 from fopro_jax.jobs.results import Conclusion
 from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.recipe.deciding import decide
 from fopro_jax.recipe.estimate import Estimate
 from fopro_jax.recipe.fitting import Fitted, fit_classifier
 from fopro_jax.recipe.judging import judge_files
-from fopro_jax.recipe.likeness import Space
 from fopro_jax.recipe.rows import NO_ANSWER, Rows
 from fopro_jax.recipe.self_training import worth_labelling
 from fopro_jax.recipe.streaming import Selection, by_rows, read
@@ -88,7 +88,8 @@ def conclude(
     """
     rows, place = distinct_rows(encoded, catalogue, roster, answers, groups)
     names, fitted, trusted = catalogue.class_names, None, np.flatnonzero(rows.roles == Role.TRUSTED)
-    space = Space.of(rows.of(Role.WEB))
+    drops = lone_drops(answers, catalogue.contents, groups)
+    space = lasting_space(rows, place[drops[encoded.readable[drops]]])
     beliefs = judge_files(rows, encoded.names, encoded.unwanted, space)
     if len(names) > 1 and (classifies or len(trusted)):
         fitted = fit_classifier(rows, beliefs, settings, encoded.names, roster.class_weights)

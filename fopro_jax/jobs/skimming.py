@@ -5,7 +5,6 @@ encoder's, and the files are judged. It then sees every file that is in any doub
 Trusted photos and corrections have no say in this, so adding some encodes no web file.
 """
 
-import hashlib
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 
 from fopro_jax.cache import code_digest
 from fopro_jax.data.roster import Role, Roster
-from fopro_jax.formats.value_cache import remember
+from fopro_jax.formats.array_cache import remember_arrays
 from fopro_jax.jobs.default_recipe import Encoded, distinct_rows
 from fopro_jax.jobs.encoding import Chunk
 from fopro_jax.recipe.guessing import choose_examples, completed, fit_slopes, nearest_in_folder
@@ -48,19 +47,20 @@ def skim(
     if not len(others := web[~is_example]):  # They were all copies, or unreadable.
         return
 
-    def judge() -> bytes:
+    def judge() -> list[np.ndarray]:
         _guess(encoded, others, seen, origins=np.full(len(others), -1))
         only_web = encoded._replace(readable=roster.web & encoded.readable)
         rows, place = distinct_rows(only_web, catalogue, roster, {}, groups)
         beliefs = judge_files(rows.of(Role.WEB), encoded.names)
         is_sure = beliefs.judged & (beliefs.shares[:, 0] > _SURE)
-        return np.packbits(is_sure[place[web]]).tobytes()
+        return [np.packbits(is_sure[place[web]])]
 
     def judge_once() -> str:
         given = web, labels, contents, encoded.readable[web], np.array(list(groups.items()))
         features = (encoded.features[web[part]] for part in slices(len(web), HOST_ROWS))
         inputs = itertools.chain(given, [encoded.names, encoded.acuity], features)
-        return _remember("plain files", inputs, judge).hex()
+        (packed,) = remember_arrays(f"plain files {code_digest(*_CODE)}", inputs, judge)
+        return packed.tobytes().hex()
 
     # Hosts must agree on what to encode, whatever their rounding.
     packed = np.frombuffer(bytes.fromhex(hosts.from_first(judge_once)), np.uint8)
@@ -89,17 +89,10 @@ def _guess(encoded: Encoded, rows: np.ndarray, seen: np.ndarray, origins: np.nda
     features: Any = encoded.features
     examples = read(features, sample(seen, SAMPLE))
     width, mean = encoded.widths[0], examples.mean(axis=0)
-    fitted = _remember("slopes", [examples, width], lambda: fit_slopes(examples, width).tobytes())
-    slopes = np.frombuffer(fitted, np.float32).reshape(-1, width)
+    (slopes,) = remember_arrays(
+        f"slopes {code_digest(*_CODE)}", [examples, width], lambda: [fit_slopes(examples, width)]
+    )
     for part in slices(len(rows), HOST_ROWS):
         starts, has_own = np.tile(mean, (len(rows[part]), 1)), origins[part] >= 0
         starts[has_own] = features[origins[part][has_own]]
         features[rows[part]] = completed(features[rows[part]], starts, slopes)
-
-
-def _remember(name: str, inputs: Iterable[np.ndarray], compute: Callable[[], bytes]) -> bytes:
-    """A rerun on the same web files need not compute it again."""
-    digest = hashlib.sha256()
-    for array in inputs:
-        digest.update(repr(array.shape).encode() + array.tobytes())
-    return remember(f"{name} {code_digest(*_CODE)}", digest.digest(), compute)

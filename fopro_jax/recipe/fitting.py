@@ -172,8 +172,9 @@ def scatter_within(
     """
     counts = np.bincount(candidates.ravel(), shares.ravel(), len(means)).astype(np.float32)
     halves = class_sums(features, candidates, shares, len(means)) - counts[:, None] * means / 2
-    weighted, cross = features * np.sqrt(shares.sum(axis=1, keepdims=True)), halves.T @ means
-    return (weighted.T @ weighted - cross - cross.T) / max(counts.sum(), 1)
+    weighted = features * np.sqrt(shares.sum(axis=1, keepdims=True))
+    cross = np.vstack([halves, means]).T @ np.vstack([means, halves])  # A + A^T, but quicker.
+    return (weighted.T @ weighted - cross) / max(counts.sum(), 1)
 
 
 def _with_photos(

@@ -4,9 +4,9 @@ Shapes: N files, D channels, C classes, k candidate classes for each file, m nei
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,17 @@ _NEIGHBOURS, _RIDGE = 15, 2.0
 _FEW_CLASSES = 64  # Up to here, a product with all is quicker than picking some out.
 
 
+class Geometry(NamedTuple):
+    """The arrays of a `Space`, which take long to find. The last two are its `Neighbours`."""
+
+    centre: np.ndarray
+    scales: np.ndarray
+    projection: np.ndarray
+    lengths: np.ndarray
+    neighbour_rows: np.ndarray
+    neighbour_weights: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Space:
     """The web files after a whitening that has seen no label, no name and no photo.
@@ -57,36 +68,22 @@ class Space:
     projection: np.ndarray
     lengths: np.ndarray
     neighbours: neighbours.Neighbours
-    kin: Kin
 
     @classmethod
-    def of(cls, web: Rows) -> "Space":
-        with ThreadPoolExecutor(1) as pool:  # Factoring the covariance takes only one core.
-            kin = pool.submit(Kin, web)
-            centre, scales, matrix, ridge = _fit_whitening(web)
-        projection = scales[:, None] * matrix
-
-        order = _search_order(web, centre, projection, whitened_scatter(matrix, ridge))
-        lengths = np.zeros(len(web), np.float32)
-        size = neighbours.tile_size(len(web))
-        constants = jax.device_put((centre, strips(projection)))
-
-        def tiles() -> Iterator[jax.Array]:
-            for rows in (order[part] for part in slices(len(web), size)):
-                points, found = _whiten(constants, padded(web.features[rows], size))
-                lengths[rows] = np.asarray(found)[: len(rows)]
-                yield points
-
-        reach = neighbours.reach(len(web))
+    def of(cls, web: Rows, geometry: Geometry | None = None) -> "Space":
+        centre, scales, projection, lengths, *nearest = geometry or fit_geometry(web)
         return cls(
             web=web,
             centre=centre,
             scales=scales,
             projection=projection,
-            neighbours=neighbours.search_band(tiles(), order, web.counts, _NEIGHBOURS, reach),
             lengths=lengths,
-            kin=kin.result(),
+            neighbours=neighbours.Neighbours(*nearest),
         )
+
+    @functools.cached_property
+    def kin(self) -> Kin:
+        return Kin(self.web)
 
     def class_sums(self, labels: np.ndarray, shares: np.ndarray, classes: int) -> np.ndarray:
         """[C, D]: sum_i share_ic z_i. labels and shares are [N, k]."""
@@ -103,6 +100,25 @@ class Space:
         sums = self.class_sums(candidates, shares, classes)
         constants = self.centre, sums @ self.projection.T, np.sum(sums**2, axis=1)
         return on_device(_held_out, constants, self.web.features, self.lengths, candidates, shares)
+
+
+def fit_geometry(web: Rows) -> Geometry:
+    """The rows that count give the whitening, and are the neighbours of all."""
+    centre, scales, matrix, ridge = _fit_whitening(web)
+    projection = scales[:, None] * matrix
+    order = _search_order(web, centre, projection, whitened_scatter(matrix, ridge))
+    lengths, size = np.zeros(len(web), np.float32), neighbours.tile_size(len(web))
+    constants = jax.device_put((centre, strips(projection)))
+
+    def tiles() -> Iterator[jax.Array]:
+        for rows in (order[part] for part in slices(len(web), size)):
+            points, found = _whiten(constants, padded(web.features[rows], size))
+            lengths[rows] = np.asarray(found)[: len(rows)]
+            yield points
+
+    reach = neighbours.reach(len(web))
+    nearest = neighbours.search_band(tiles(), order, web.counts, _NEIGHBOURS, reach)
+    return Geometry(centre, scales, projection, lengths, *nearest)
 
 
 def _fit_whitening(web: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:

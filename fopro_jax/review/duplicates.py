@@ -41,6 +41,8 @@ DECODE_SIDE = 256  # A JPEG then mostly decodes at the scale that the encoders n
 
 _CHUNK = 2048
 
+Check = Callable[[np.void, np.void, float, np.ndarray], bool]  # As `same_picture`.
+
 
 def sketch(picture: Picture) -> bytes:
     """One SKETCH record for an image file. Raises UnreadableImage."""
@@ -56,7 +58,9 @@ _CODE = code_digest(*DECODING, "review/duplicates.py", "review/copy_*.py")
 SKETCHES = Product(make=sketch, recipe=f"sketch {_CODE}", python_seconds=1.5e-3)
 
 
-def group_copies(sketches: np.ndarray | DiskRows) -> np.ndarray:
+def group_copies(
+    sketches: np.ndarray | DiskRows, check: Check = copy_checks.same_picture
+) -> np.ndarray:
     """SKETCH[N] -> int[N]: the first row of each image's group, or NO_GROUP if it has no copy.
 
     A row of zeros stands for an unreadable file.
@@ -69,7 +73,7 @@ def group_copies(sketches: np.ndarray | DiskRows) -> np.ndarray:
     def are_joined(first: int, second: int) -> bool:
         return first in groups and second in groups and groups.connected(first, second)
 
-    for first, second in _copies(distinct, distinct, are_joined):
+    for first, second in _copies(distinct, distinct, are_joined, check):
         groups.add(first)
         groups.add(second)
         groups.merge(first, second)
@@ -82,11 +86,13 @@ def group_copies(sketches: np.ndarray | DiskRows) -> np.ndarray:
     return np.where((sizes[group] > 1) & (roots != NO_GROUP), leaders[group], NO_GROUP)
 
 
-def find_copies_of(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
+def find_copies_of(
+    queries: np.ndarray, known: np.ndarray, check: Check = copy_checks.same_picture
+) -> np.ndarray:
     """SKETCH[Q], SKETCH[N] -> int[Q]: a row of `known` that each query copies, or NO_GROUP."""
     (ours, twins), (theirs, _) = _distinct(queries), _distinct(known)
     found = np.full(len(ours) + 1, NO_GROUP)
-    for query, match in _copies(ours, theirs, lambda at, _: found[at] != NO_GROUP):
+    for query, match in _copies(ours, theirs, lambda at, _: found[at] != NO_GROUP, check):
         found[query] = theirs.rows[match]
     return found[twins]
 
@@ -112,7 +118,7 @@ def _distinct(sketches: np.ndarray | DiskRows) -> tuple[Sketches, np.ndarray]:
 
 
 def _copies(
-    queries: Sketches, known: Sketches, is_settled: Callable[[int, int], bool]
+    queries: Sketches, known: Sketches, is_settled: Callable[[int, int], bool], check: Check
 ) -> Iterator[tuple[int, int]]:
     """Pairs of a query and a known sketch that are copies, but for those settled meanwhile."""
     for turn, pairs in enumerate(copy_search.similar_outlines(queries, known)):
@@ -123,7 +129,7 @@ def _copies(
             yield from zip(ours[same].tolist(), theirs[same].tolist(), strict=True)
     for placements in copy_search.matching_keypoints(queries, known):
         for query, match, turn, zoom, shift in zip(*placements, strict=True):
-            if not is_settled(query, match) and copy_checks.same_picture(
+            if not is_settled(query, match) and check(
                 queries[[query]][0], _turned(known[[match]], turn)[0], zoom, shift
             ):
                 yield query, match

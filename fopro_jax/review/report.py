@@ -71,11 +71,12 @@ def _describe_files(
     findings: Findings, rows: list[int], thumbnails: Callable[[list[int]], Iterable[bytes]]
 ) -> dict[int, dict[str, Any]]:
     """What the page knows of each image that it shows, by roster row."""
+    closeness = np.nan_to_num(findings.closeness)
     return {
         row: findings.files[row]._asdict()
         | {
             "source": Role(findings.roles[row]).source,
-            "closeness": round(float(np.nan_to_num(findings.closeness[row])), 2),
+            "closeness": round(float(closeness[row]), 2),
             "jpeg": base64.b64encode(picture).decode(),
         }
         for row, picture in zip(rows, thumbnails(rows), strict=True)

@@ -1,6 +1,8 @@
 import hashlib
 import logging
+import os
 from types import SimpleNamespace
+from unittest import mock
 
 import huggingface_hub
 import pytest
@@ -113,3 +115,18 @@ def test_a_real_blob_is_named_by_its_content(download):
     download("facebook/dinov2-small")
     path = hub.hub_file("facebook/dinov2-small")
     assert hub.sha256(path) == digest(path.read_bytes()) == hub.PINS["facebook/dinov2-small"].sha256
+
+
+@pytest.mark.parametrize(("age", "reads"), [(0, 2), (60, 1)])
+def test_weights_are_read_once_unless_they_are_new_or_change(tmp_path, monkeypatch, age, reads):
+    file = tmp_path / hub.WEIGHTS_FILE
+    file.write_bytes(b"first")
+    first = file.stat()
+    monkeypatch.setattr(hub, "time", SimpleNamespace(time=lambda: first.st_ctime + age))
+    with mock.patch("hashlib.file_digest", wraps=hashlib.file_digest) as read:
+        assert hub.sha256(file) == hub.sha256(file) == digest(b"first")
+    assert read.call_count == reads
+    while file.stat().st_ctime_ns == first.st_ctime_ns:  # As `cp --preserve` does.
+        file.write_bytes(b"other")
+        os.utime(file, ns=(first.st_atime_ns, first.st_mtime_ns))
+    assert hub.sha256(file) == digest(b"other")

@@ -10,6 +10,7 @@ from fopro_jax.data import stores
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.picture import Picture
 from fopro_jax.data.sources import open_source
+from fopro_jax.features import contents
 from fopro_jax.features import sweep as module
 from fopro_jax.features.contents import content_ids, content_of
 from fopro_jax.features.products import Product
@@ -141,3 +142,11 @@ def test_a_shared_decode_is_the_one_that_each_would_get_alone(tmp_path, kind):
     for side in 20, 90, 45, 46, 11, 22:
         assert picture.decoded(side).tobytes() == decode_image(picture.data, side).tobytes()
     assert picture.decoded(46) is picture.decoded(90)
+
+
+@pytest.mark.parametrize("seconds_for_threads", [0, 60])
+def test_contents_are_in_order_with_threads_or_without(folder, monkeypatch, seconds_for_threads):
+    monkeypatch.setattr(contents, "_CHUNK", 16)
+    monkeypatch.setattr(contents, "_SECONDS_FOR_THREADS", seconds_for_threads)
+    files = sorted(folder.glob("*/*"))
+    assert content_ids(open_source(folder)) == [content_of(file.read_bytes()) for file in files]

@@ -1,4 +1,5 @@
 import io
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
 from fopro_jax.formats import piles
 from fopro_jax.formats.disk_rows import DiskRows
-from fopro_jax.review import copy_alignment, copy_keypoints, copy_search
+from fopro_jax.review import copy_alignment, copy_checks, copy_keypoints, copy_search
 from fopro_jax.review.copies import remembered, sort_copies
 from fopro_jax.review.copy_keypoints import TURNS, turn_images
 from fopro_jax.review.duplicates import NO_GROUP, SKETCH, find_copies_of, group_copies, sketch
@@ -80,6 +81,16 @@ def test_crops_are_found_across_the_piles_of_a_search_on_disk(monkeypatch):
     scenes = [scene(seed) for seed in range(12)]
     rows = sketches(map(encoded, [*scenes, *(one.crop((20, 0, 200, 130)) for one in scenes)]))
     assert group_copies(DiskRows.collect([rows], (), SKETCH)).tolist() == [*range(12)] * 2
+
+
+def test_a_grown_set_has_only_its_new_pairs_checked(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    images = [one for k in range(3) for one in (scene(k), scene(k).crop((15, 10, 190, 145)))]
+    rows = sketches(map(encoded, images))
+    assert remembered(group_copies, rows[:4]).tolist() == [0, 0, 2, 2]
+    with mock.patch.object(copy_checks, "same_picture", wraps=copy_checks.same_picture) as check:
+        assert remembered(group_copies, rows).tolist() == [0, 0, 2, 2, 4, 4]
+    assert [call.args[0].tobytes() for call in check.call_args_list] == [rows[4].tobytes()]
 
 
 def test_a_search_is_remembered_only_for_the_same_sketches():
