@@ -1,7 +1,10 @@
 """The rows for the input pipeline: its rate on some cores, and how long a device waits for it."""
 
+import itertools
 import json
+import statistics
 import sys
+import tempfile
 from functools import partial
 
 from benchmarks.timing import jobs, photos, step_jax, step_torch, steps
@@ -17,6 +20,9 @@ _WORK = {
 }
 # Far more than the feed can have ready when a turn starts.
 _FED_STEPS = 200 if step_torch.ON_GPU else 20
+# Two cores' rates wander by more than the margins at stake. A GPU's run must fit in ten minutes.
+_ROUNDS = 1 if step_torch.ON_GPU else 5
+_SIDES = "loader_jax", "loader_torch"
 
 
 def compare(scratch, turns):
@@ -25,14 +31,17 @@ def compare(scratch, turns):
     def measure(module, work, cores):
         rate = [sys.executable, "-m", "benchmarks.timing.loader_rate"]
         command = [*rate, module, work, folder, str(cores), str(turns)]
-        caches = jobs.with_caches_in(scratch / f"{work}-{cores}")
-        return json.loads(time_command(command, caches).output)
+        with tempfile.TemporaryDirectory(dir=scratch) as caches:
+            return json.loads(time_command(command, jobs.with_caches_in(caches)).output)
 
     for work, title in _WORK.items():
-        alone = None
-        for cores in sorted({1, usable_cores(2), usable_cores(16)}):
-            ours, theirs = (measure(side, work, cores) for side in ("loader_jax", "loader_torch"))
-            alone = alone or ours["rate"]
+        counts = sorted({1, usable_cores(2), usable_cores(16)})
+        found = {cell: [] for cell in itertools.product(counts, _SIDES)}
+        for _, (cores, side) in itertools.product(range(_ROUNDS), found):
+            found[cores, side].append(measure(side, work, cores))
+        alone = _medians(found[1, _SIDES[0]])["rate"]
+        for cores in counts:
+            ours, theirs = (_medians(found[cores, side]) for side in _SIDES)
             rows.append(
                 [
                     *(title, str(cores), f"{ours['rate']:.0f}", f"{theirs['rate']:.0f}"),
@@ -50,6 +59,10 @@ def compare(scratch, turns):
         ],
         rows,
     )
+
+
+def _medians(rounds):
+    return {key: statistics.median(one[key] for one in rounds) for key in rounds[0]}
 
 
 def waiting(scratch, workload):

@@ -6,6 +6,7 @@ generator, which keeps compilation short.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -190,16 +191,28 @@ def _turn_hue(image: jax.Array, turns: jax.Array) -> jax.Array:
 
 
 def _gaussian_blur(image: jax.Array, draw: jax.Array) -> jax.Array:
-    # Two matrix products, because a convolution with one kernel per image is slow on CPU.
-    _, height, width = image.shape
-    sigma = (0.1 + 1.9 * draw) * min(height, width) / 224
+    scale = min(image.shape[1:]) / 224
+    sigma, radius = (0.1 + 1.9 * draw) * scale, math.ceil(5 * 2 * scale) - 1
+    distances = np.arange(-radius, radius + 1) / sigma
+    kernel = jnp.where(jnp.abs(distances) < 5, jnp.exp(-0.5 * distances**2), 0)
+    return _smoothed(_smoothed(image, kernel, axis=2), kernel, axis=1)
 
-    def weights(size: int) -> jax.Array:
-        distance = (jnp.arange(size)[:, None] - jnp.arange(size)) / sigma
-        kernel = jnp.where(jnp.abs(distance) < 5, jnp.exp(-0.5 * distance**2), 0)
-        return kernel / kernel.sum(axis=1, keepdims=True)
 
-    return weights(height) @ (image @ weights(width).T)
+def _smoothed(image: jax.Array, kernel: jax.Array, axis: int) -> jax.Array:
+    """The weighted mean of shifted copies. A convolution for each image is slow on a CPU."""
+    size, radius = image.shape[axis], len(kernel) // 2
+    margins = [(radius, radius) if one == axis else (0, 0) for one in range(3)]
+    places = np.arange(size)[:, None] + np.arange(-radius, radius + 1)
+    inside = jnp.sum(((places >= 0) & (places < size)) * kernel, axis=1)
+    # Left alone, XLA would compute all three again for each shift.
+    padded, kernel, factors = jax.lax.optimization_barrier(
+        (jnp.pad(image, margins), kernel, 1 / inside)
+    )
+    total = sum(
+        kernel[shift] * jax.lax.slice_in_dim(padded, shift, shift + size, axis=axis)
+        for shift in range(len(kernel))
+    )
+    return jax.lax.optimization_barrier(total * (factors if axis == 2 else factors[:, None]))
 
 
 def _noise(image: jax.Array, draws: jax.Array) -> jax.Array:

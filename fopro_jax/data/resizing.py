@@ -2,6 +2,8 @@
 
 import importlib.util
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,13 +15,35 @@ _FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom"}
 _MOST_PIXELS = 2_000_000  # To copy more out of Pillow takes as long as the faster resize saves.
 
 
-def resize(image: Image.Image, box: Box, size: int, resampling: str, *, fast: bool) -> np.ndarray:
-    """A box of an RGB image as uint8 [size, size, 3].
+class Cut(NamedTuple):
+    box: Box
+    mirrored: bool = False
+
+
+def resize(
+    image: Image.Image, cuts: Sequence[Cut], size: int, resampling: str, *, fast: bool
+) -> list[np.ndarray]:
+    """Each cut of an RGB image as uint8 [size, size, 3].
 
     With `fast`, about one value in 300 differs from Pillow's, by one level in 255.
     """
-    if not (fast and _HAS_FAST_RESIZER and image.width * image.height <= _MOST_PIXELS):
-        return np.asarray(image.resize((size, size), Image.Resampling[resampling.upper()], box))
+    boxes = [cut.box for cut in cuts]
+    if fast and _HAS_FAST_RESIZER and image.width * image.height <= _MOST_PIXELS:
+        views = _resize_fast(image, boxes, size, resampling)
+    else:
+        kind = Image.Resampling[resampling.upper()]
+        views = [image.resize((size, size), kind, box) for box in boxes]
+    views = [
+        view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if cut.mirrored else view
+        for view, cut in zip(views, cuts, strict=True)
+    ]
+    return [np.ndarray((size, size, 3), np.uint8, view.tobytes("raw", "RGB")) for view in views]
+
+
+def _resize_fast(
+    image: Image.Image, boxes: Sequence[Box], size: int, resampling: str
+) -> list[Image.Image]:
+    """In RGBX, which is how Pillow holds pixels and what suits vector instructions."""
     from cykooz_resizer import (
         CropBox,
         FilterType,
@@ -30,25 +54,22 @@ def resize(image: Image.Image, box: Box, size: int, resampling: str, *, fast: bo
         Resizer,
     )
 
-    image, (left, top, right, bottom) = _trimmed(image, box, size)
-    # Its own way into a Pillow image rests on the layout of Pillow's C structs, so it gets a copy.
-    pixels = ImageData(*image.size, PixelType.U8x3, image.tobytes())
     algorithm = ResizeAlg.convolution(FilterType[_FILTERS[resampling]])
-    # Across and then down, as Pillow goes. In the other order, a fifth of the values would differ.
-    for height, crop in (
-        (image.height, CropBox(left, 0, right - left, image.height)),
-        (size, CropBox(0, top, size, bottom - top)),
-    ):
-        source, pixels = pixels, ImageData(size, height, PixelType.U8x3)
-        Resizer().resize(source, pixels, ResizeOptions(algorithm, crop_box=crop))
-    return np.frombuffer(pixels.get_buffer(), np.uint8).reshape(size, size, 3)
 
+    def squeezed(source: ImageData, crop: CropBox, height: int) -> ImageData:
+        target = ImageData(size, height, PixelType.U8x4)
+        Resizer().resize(source, target, ResizeOptions(algorithm, use_alpha=False, crop_box=crop))
+        return target
 
-def _trimmed(image: Image.Image, box: Box, size: int) -> tuple[Image.Image, Box]:
-    """The part of the image that a filter can reach from the box, and the box in that part."""
-    left, top, right, bottom = box
-    reach = 2 * max((right - left) / size, (bottom - top) / size, 1)
-    x, y = (max(math.floor(edge - reach), 0) for edge in (left, top))
-    ends = min(math.ceil(right + reach), image.width), min(math.ceil(bottom + reach), image.height)
-    part = image if (x, y, *ends) == (0, 0, *image.size) else image.crop((x, y, *ends))
-    return part, (left - x, top - y, right - x, bottom - y)
+    # Its own way into a Pillow image rests on the layout of Pillow's C structs, so it gets a copy.
+    whole = ImageData(*image.size, PixelType.U8x4, image.tobytes("raw", "RGBX"))
+    views = []
+    for left, top, right, bottom in boxes:
+        reach = 2 * max((bottom - top) / size, 1)  # Of the widest filter, in rows.
+        first = max(math.floor(top - reach), 0)
+        rows = min(math.ceil(bottom + reach), image.height) - first
+        # Across and then down, as Pillow goes. The other order would change a fifth of the values.
+        narrow = squeezed(whole, CropBox(left, first, right - left, rows), rows)
+        pixels = squeezed(narrow, CropBox(0, top - first, size, bottom - top), size).get_buffer()
+        views.append(Image.frombuffer("RGBX", (size, size), pixels, "raw", "RGBX", 0, 1))
+    return views

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from fopro_jax.data.picture import Picture
-from fopro_jax.data.resizing import Box, resize
+from fopro_jax.data.resizing import Box, Cut, resize
 
 # The central square; its mirror image; a smaller central square; the whole image, squeezed.
 FIXED_VIEWS = ("centre", "mirror", "close", "whole")
@@ -51,31 +51,18 @@ class FixedView:
         share = self.crop_fraction * (CLOSE_FRACTION if self.name == "close" else 1)
         is_whole = self.name == "whole" or (is_wide and not self.crops_wide)
         box = (0, 0, *image.size) if is_whole else central_box(*image.size, share)
-        view = resize(image, box, self.size, self.resampling, fast=self.fast_resize)
-        return _mirrored(view) if self.name == "mirror" else view
+        cut = Cut(box, mirrored=self.name == "mirror")
+        return resize(image, [cut], self.size, self.resampling, fast=self.fast_resize)[0]
 
     def __call__(self, picture: Picture) -> bytes:
         return self.of(picture.decoded(fixed_decode_side(self.size, self.crop_fraction))).tobytes()
 
 
-def random_view(
-    image: Image.Image,
-    size: int,
-    rng: np.random.Generator,
-    *,
-    min_area: float,
-    flip: bool,
-    fast_resize: bool = True,
-) -> np.ndarray:
-    """A random resized crop as uint8 [size, size, 3], mirrored half the time if `flip`."""
-    view = resize(image, random_box(*image.size, rng, min_area), size, "bilinear", fast=fast_resize)
-    return _mirrored(view) if flip and rng.random() < 0.5 else view
-
-
-def _mirrored(view: np.ndarray) -> np.ndarray:
-    """NumPy copies `view[:, ::-1]` a pixel at a time, which takes three times as long."""
-    order = np.arange(view[0].size).reshape(-1, 3)[::-1]
-    return view.reshape(len(view), -1).take(order, axis=1)
+def random_cut(
+    width: int, height: int, rng: np.random.Generator, min_area: float, flip: bool
+) -> Cut:
+    """A `random_box`, mirrored half the time if `flip`."""
+    return Cut(random_box(width, height, rng, min_area), flip and rng.random() < 0.5)
 
 
 def random_box(width: int, height: int, rng: np.random.Generator, min_area: float) -> Box:

@@ -12,7 +12,8 @@ from PIL import Image
 
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.views import FixedView, decode_side, fixed_decode_side, random_view
+from fopro_jax.data.resizing import resize
+from fopro_jax.data.views import FixedView, decode_side, fixed_decode_side, random_cut
 from fopro_jax.webly.sampler import Sampler
 
 PADDING = -1
@@ -78,10 +79,10 @@ class ImageInputs:
         for place, (row, seed) in enumerate(zip(rows.tolist(), seeds.tolist(), strict=True)):
             if image := self._decode(row, decode_side(size, min(areas))):
                 rng, readable[place] = np.random.default_rng(seed), True
-                for view, area in zip(pixels, areas, strict=True):
-                    view[place] = random_view(
-                        image, size, rng, min_area=area, flip=flip, fast_resize=fast
-                    )
+                cuts = [random_cut(*image.size, rng, area, flip) for area in areas]
+                views = resize(image, cuts, size, "bilinear", fast=fast)
+                for batch, view in zip(pixels, views, strict=True):
+                    batch[place] = view
         return Views(rows, pixels[0], pixels[1] if strong else None, readable)
 
     def fixed(self, rows: np.ndarray) -> Views:

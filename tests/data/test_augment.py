@@ -99,6 +99,17 @@ def test_blur_matches_scipy_away_from_the_edges():
     np.testing.assert_allclose(actual[5:-5, 5:-5], expected[5:-5, 5:-5], atol=1e-4)
 
 
+@pytest.mark.parametrize(("side", "draw"), [(8, 1), (50, 0), (50, 0.99), (300, 0.6)])
+def test_blur_takes_the_mean_of_what_lies_inside_the_image(side, draw):
+    image = np.random.default_rng(0).random((side, side + 3, 3), np.float32)
+    sigma = (0.1 + 1.9 * draw) * side / 224
+    total, weight = (
+        ndimage.gaussian_filter(x, (sigma, sigma, 0), mode="constant", truncate=6)
+        for x in (image, np.ones_like(image))
+    )
+    np.testing.assert_allclose(apply(aug.blur, image, [0, draw]), total / weight, atol=1e-5)
+
+
 def test_grey_and_lighting_have_their_stated_rates():
     pixels = np.tile(np.uint8([200, 100, 50]), (2000, 1, 1, 1))
 

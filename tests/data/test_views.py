@@ -2,8 +2,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fopro_jax.data.resizing import resize
-from fopro_jax.data.views import FixedView, decode_side, random_box, random_view
+from fopro_jax.data.resizing import Cut, resize
+from fopro_jax.data.views import FixedView, decode_side, random_box, random_cut
+
+
+def random_views(image, size, count, min_area, flip):
+    rng = np.random.default_rng(0)
+    cuts = [random_cut(*image.size, rng, min_area, flip) for _ in range(count)]
+    return np.array(resize(image, cuts, size, "bilinear", fast=True))
 
 
 def test_the_centre_view_equals_resize_then_crop():
@@ -25,7 +31,7 @@ def test_random_boxes_cover_their_range_and_stay_inside():
 @pytest.mark.parametrize("shape", [(1, 1), (1, 900), (900, 2)])
 def test_any_shape_gives_a_view(shape):
     image = Image.new("RGB", shape, (1, 2, 3))
-    random = random_view(image, 8, np.random.default_rng(0), min_area=0.8, flip=True)
+    (random,) = random_views(image, 8, 1, min_area=0.8, flip=True)
     for view in (random, FixedView("centre", 8, 0.875).of(image)):
         np.testing.assert_array_equal(view, np.tile(np.uint8([1, 2, 3]), (8, 8, 1)), strict=True)
 
@@ -33,8 +39,7 @@ def test_any_shape_gives_a_view(shape):
 @pytest.mark.parametrize(("flip", "share"), [(False, 0), (True, 0.5)])
 def test_flips(flip, share):
     ramp = Image.linear_gradient("L").transpose(Image.Transpose.TRANSPOSE).convert("RGB")
-    rng = np.random.default_rng(0)
-    views = np.array([random_view(ramp, 4, rng, min_area=0.5, flip=flip) for _ in range(200)])
+    views = random_views(ramp, 4, 200, min_area=0.5, flip=flip)
     assert np.mean(views[:, 0, 0, 0] > views[:, 0, -1, 0]) == pytest.approx(share, rel=0.2)
 
 
@@ -51,9 +56,11 @@ def test_the_fast_resize_gives_nearly_pillows_pixels_and_the_other_exactly(resam
         width, height, size = rng.integers(1, 120, 3).tolist()
         # Mid tones, since Pillow does a tall image's passes in the other order, and each one clips.
         image = Image.fromarray(rng.integers(64, 192, (height, width, 3), np.uint8))
-        box = random_box(width, height, rng, 0.05)
-        pillow = np.asarray(image.resize((size, size), Image.Resampling[resampling.upper()], box))
-        fast, slow = (resize(image, box, size, resampling, fast=on) for on in (True, False))
+        cuts = [Cut(random_box(width, height, rng, 0.05), mirrored) for mirrored in (False, True)]
+        kind = Image.Resampling[resampling.upper()]
+        pillow = np.array([image.resize((size, size), kind, cut.box) for cut in cuts])
+        pillow[1] = pillow[1, :, ::-1]
+        fast, slow = (resize(image, cuts, size, resampling, fast=on) for on in (True, False))
         np.testing.assert_array_equal(slow, pillow)
         np.testing.assert_allclose(fast, pillow.astype(int), atol=2)
         differing.append(np.mean(fast != pillow))
