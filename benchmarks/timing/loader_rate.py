@@ -34,8 +34,8 @@ def main(module, work, folder, cores, turns):
         next(batches)
         first = time.perf_counter() - start
         # A DataLoader's workers finish their batches together, so rounds are timed whole. The
-        # first ones use up what was loaded ahead.
-        for _ in range(3 * cores - 1):
+        # first ones use up what was loaded ahead, which takes six batches after a compilation.
+        for _ in range(7 * cores - 1):
             next(batches)
         wall, cpu, count = time.perf_counter(), cpu_seconds(), turns * cores * _IMAGES_PER_TURN
         for _ in range(count // BATCH):

@@ -21,7 +21,7 @@ _WORK = {
 # Far more than the feed can have ready when a turn starts.
 _FED_STEPS = 200 if step_torch.ON_GPU else 20
 # Two cores' rates wander by more than the margins at stake. A GPU's run must fit in ten minutes.
-_ROUNDS = 1 if step_torch.ON_GPU else 5
+_ROUNDS = 1 if step_torch.ON_GPU else 3
 _SIDES = "loader_jax", "loader_torch"
 
 
