@@ -118,9 +118,10 @@ class DinoV2(Encoder):
         for index in range(self.depth):
             names = {ours: f"encoder.layer.{index}.{key}" for ours, key in _LAYER_NAMES.items()}
             summaries = sum(layer <= index for layer in self.pooled_layers)
-            run = partial(_last_layer, summaries=summaries)
+            run, kind = partial(_last_layer, summaries=summaries), None
             if index < self.depth - 1:
                 summarise = index + 1 in self.pooled_layers
                 run = partial(_middle_layer, summaries=summaries, summarise=summarise)
-            blocks.append(Block(run, "", names | {"final_norm": "layernorm"}))
+                kind = summaries, summarise
+            blocks.append(Block(run, "", names | {"final_norm": "layernorm"}, kind))
         return blocks

@@ -52,7 +52,7 @@ def layer_block(index: int, keep: slice = slice(None), count: int | None = None)
             x = Merged(x, jnp.ones(x.shape[:2]))
         return transformer.merging_layer(x, count or x.sizes.shape[1], activation=_GELU)
 
-    return Block(run, f"encoder.layers.{index}.", _LAYER_NAMES)
+    return Block(run, f"encoder.layers.{index}.", _LAYER_NAMES, kind=(repr(keep), count))
 
 
 class Table(nn.Module):
