@@ -47,7 +47,7 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
         return _convolve_patches(x, kernel, stride)
     # Winograd's transforms pay from a few dozen channels on, and need float32's precision.
     if (size, stride) == (3, 1) and x.shape[-1] >= 32 and x.dtype == jnp.float32:
-        return winograd.convolve(x, kernel, 4 if output_side >= 16 else 2)
+        return winograd.convolve(x, kernel, 4 if output_side >= 16 else 3 if output_side > 8 else 2)
     return _convolve_large(x, kernel, stride)
 
 
@@ -106,7 +106,9 @@ def _convolve_patches(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _convolve_large(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """XLA's convolution, with the kernel's gradient as one matrix product."""
-    return _xla_convolve(x, kernel, stride)
+    # With no gradient to take, few and deep patches are quicker to write out.
+    is_deep = stride > 1 and x.shape[-1] >= 128
+    return (_convolve_patches if is_deep else _xla_convolve)(x, kernel, stride)
 
 
 def _convolve_large_forward(

@@ -1,7 +1,7 @@
 """3x3 convolution at stride 1 by Winograd's minimal filtering (Lavin and Gray, 2016).
 
 An m x m tile of the output is A^T [(G g G^T) * (B^T d B)] A, for the kernel g and the n x n pixels
-d under it, where n = m + 2. That takes 2.25 times fewer products at m = 2, and 4 times at m = 4.
+d under it, where n = m + 2. That takes from 2.25 times fewer products at m = 2 to 4 times at m = 4.
 """
 
 from functools import partial, reduce
