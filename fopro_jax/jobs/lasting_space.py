@@ -19,7 +19,7 @@ from fopro_jax.recipe.streaming import HOST_ROWS, slices
 
 
 def lasting_space(rows: Rows, drops: np.ndarray) -> Space:
-    """That of the web rows. The rows in `drops` still shape it, as those that we drop do."""
+    """That of the web rows. The rows in `drops` still shape it, as the recipe's own drops do."""
     web, counts = rows.of(Role.WEB), rows.counts | np.isin(np.arange(len(rows)), drops)
     shaping = dataclasses.replace(rows, counts=counts).of(Role.WEB)
     given = web.widths, web.acuity, web.classes, web.labels, shaping.counts

@@ -44,7 +44,7 @@ def is_revisable(run: StoredRun) -> bool:
 
 
 def judge_again(run: StoredRun, answers: dict[int, int]) -> Revision:
-    """The verdicts that `train_again` would store. It reads no image, and writes nothing."""
+    """The verdicts that `train_again` would store. It reads no image, and changes no run."""
     if run.encoded is None or not is_revisable(run):
         raise FoproError(
             "This run trains its network. Run its command again to obey the corrections."

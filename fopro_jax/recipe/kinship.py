@@ -44,5 +44,7 @@ class Kin:
 @kernel
 def _nearest(others: Any, chunk: jax.Array, shown: jax.Array) -> jax.Array:
     vectors, classes, is_kin = others
-    cosines = chunk if vectors is None else chunk[:, -vectors.shape[1] :].astype("f4") @ vectors.T
+    cosines = chunk
+    if vectors is not None:
+        cosines = chunk[:, -vectors.shape[1] :].astype(jnp.float32) @ vectors.T
     return jax.lax.top_k(jnp.where(is_kin & (shown[:, None] != classes), cosines, -1), _NEAREST)[0]

@@ -44,7 +44,7 @@ def test_full_size_step_lowers_for_tpu_and_cuda(name):
     size, per_device = config.image_size, config.batch_size // jax.device_count()
     assert f"tensor<{per_device}x{size}x{size}x3xbf16>" in text
     assert "all_reduce" in text and "callback" not in text
-    assert ("optimization_barrier" in text) == config.encoder.remat
+    assert ("prevent_cse" in str(traced.jaxpr)) == config.encoder.remat
 
 
 class TwoLayers(Encoder):
