@@ -40,12 +40,12 @@ class ValueCache:
                 self.path.parent.mkdir(exist_ok=True)
             if writes or self.path.exists():
                 self._database = sqlite3.connect(self.path, timeout=120, check_same_thread=False)
-                self._database.executescript(
-                    "PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL;"
-                    "CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, value BLOB)"
-                    if writes
-                    else ""
-                )
+                # Even where it changes nothing, `auto_vacuum` waits for the disk.
+                if writes and not self._database.execute("SELECT * FROM sqlite_master").fetchall():
+                    self._database.executescript(
+                        "PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL;"
+                        "CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, value BLOB)"
+                    )
                 self.path.touch()  # `trim_cache` goes by the time of last use.
 
     def get(self, key: bytes) -> bytes | None:

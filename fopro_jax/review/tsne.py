@@ -16,16 +16,19 @@ def affinities(points: Array, perplexity: float) -> Array:
     lengths, itself = jnp.sum(points**2, axis=1), jnp.eye(len(points), dtype=bool)
     distances = lengths[:, None] + lengths - 2 * points @ points.T
     distances /= distances.mean() + 1e-12
+    # From each point's nearest, so that no row's sum can underflow.
+    distances = jnp.where(itself, 1e9, distances)
+    distances -= distances.min(axis=1, keepdims=True)
 
-    def log_rows(log_precision: Array) -> Array:
-        return jax.nn.log_softmax(jnp.where(itself, -1e30, -distances * jnp.exp(log_precision)))
+    def bisect(step: int, precision: Array) -> Array:
+        weights = jnp.exp(-precision * distances)
+        total = weights.sum(axis=1, keepdims=True)
+        entropy = jnp.log(total) + precision * (weights * distances).sum(1, keepdims=True) / total
+        return precision * jnp.exp(jnp.sign(entropy - np.log(perplexity)) * 4 * 0.5**step)
 
-    def bisect(step: int, log_precision: Array) -> Array:
-        logs = log_rows(log_precision)
-        entropy = -jnp.sum(jnp.exp(logs) * logs, axis=1, keepdims=True)
-        return log_precision + jnp.sign(entropy - jnp.log(perplexity)) * 4 * 0.5**step
-
-    rows = jnp.exp(log_rows(jax.lax.fori_loop(0, 14, bisect, jnp.full((len(points), 1), 2.0))))
+    start = np.full((len(points), 1), np.exp(2), np.float32)
+    rows = jnp.exp(-jax.lax.fori_loop(0, 14, bisect, start) * distances)
+    rows /= rows.sum(axis=1, keepdims=True)
     return (rows + rows.T) / (2 * len(points))
 
 
