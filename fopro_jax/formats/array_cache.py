@@ -1,6 +1,5 @@
 """Arrays that are computed from other arrays, kept between runs."""
 
-import contextlib
 import hashlib
 import io
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from fopro_jax.formats.value_cache import ValueCache
+from fopro_jax.formats.value_cache import remember
 
 
 def remember_arrays(
@@ -22,11 +21,12 @@ def remember_arrays(
     for array in map(np.ascontiguousarray, inputs):
         digest.update(f"{array.dtype} {array.shape}".encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
-    with contextlib.closing(ValueCache(f"{recipe} {digest.hexdigest()}")) as cache:
-        if stored := cache.get(b"arrays"):
-            with np.load(io.BytesIO(stored)) as archive:
-                return list(archive.values())
-        arrays, stream = compute(), io.BytesIO()
-        np.savez(stream, *arrays)
-        cache.put(b"arrays", stream.getvalue())
-        return arrays
+
+    def archived() -> bytes:
+        stream = io.BytesIO()
+        np.savez(stream, *compute())
+        return stream.getvalue()
+
+    stored = remember(f"{recipe} {digest.hexdigest()}", b"arrays", archived)
+    with np.load(io.BytesIO(stored)) as archive:
+        return list(archive.values())

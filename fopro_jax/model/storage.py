@@ -60,10 +60,10 @@ def save_model(model: Model, run: Path, replaced: Path | None = None) -> None:
 
 def _save_weights(weights: Weights, path: Path, earlier: Path | None) -> None:
     name = f"{weights.fingerprint} {FORMAT_VERSION} {code_digest(*ENCODING)}"
-    if not weights.fingerprint:  # They have trained, so no other run has them.
-        save_tree(path, weights.variables, {})
-    elif not (earlier and take_over(earlier, path, name)):
-        save_tree(path, weights.variables, {})
+    if weights.fingerprint and earlier and take_over(earlier, path, name):
+        return
+    save_tree(path, weights.variables, {})
+    if weights.fingerprint:  # Without one they have trained, and no other run has them.
         seal(path, name)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
+import scipy.sparse  # `cluster` and `spatial` load when first used, which only large sets do.
 
 from fopro_jax.recipe.streaming import (
     Features,
