@@ -7,16 +7,19 @@ TASK holds web/ and test/. The sheet shows the groups that were there before pla
 
 import argparse
 import io
+import os
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from fopro_jax.copies.search import NO_GROUP, group_copies
+from fopro_jax.copies.sketches import SKETCH, sketch
 from fopro_jax.data.images import decode_image
 from fopro_jax.data.picture import Picture
 from fopro_jax.data.sources import open_images
-from fopro_jax.review.duplicates import NO_GROUP, SKETCH, group_copies, sketch
 
 PER_KIND, SCALES, QUALITIES = 100, (0.5, 0.6, 0.75, 0.9, 1, 1.5), (40, 50, 60, 75, 90)
 _TEXTS = ("example.com", "STOCK PHOTO", "(c) A. Person 2020", "Best price today")
@@ -150,4 +153,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as cache:  # A cached answer would spoil the timing.
+        os.environ["XDG_CACHE_HOME"] = cache
+        main()

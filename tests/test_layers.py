@@ -8,8 +8,8 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "fopro_jax"
 STORED = Path(__file__).parent / "fixtures" / "format_1"
 LAYERS = [
-    *("cli", "studies", "app", "jobs", "model", "review", "training", "recipe", "webly", "fewshot"),
-    *("features", "encoders", "data", "formats"),
+    *("cli", "studies", "app", "jobs", "model", "review", "copies", "training", "recipe", "webly"),
+    *("fewshot", "features", "encoders", "data", "formats"),
 ]
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from fopro_jax.copies.holding_out import LEAK
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import FORMATS, UnreadableImage
 from fopro_jax.data.roster import Role
@@ -21,7 +22,6 @@ from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs import kept_corrections
 from fopro_jax.jobs.inputs import reopen
-from fopro_jax.review.copies import LEAK
 from fopro_jax.review.corrections import answers
 from fopro_jax.review.findings import Findings
 

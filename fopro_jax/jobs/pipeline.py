@@ -14,6 +14,9 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from fopro_jax.copies.holding_out import Copies, hold_out
+from fopro_jax.copies.search import group_copies
+from fopro_jax.copies.sketches import SKETCH, SKETCHES, are_readable, sketch_each
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.roster import OUTLIER, Roster
@@ -45,8 +48,7 @@ from fopro_jax.model.seen import MOST_SKETCHES, Seen
 from fopro_jax.model.storage import save_model
 from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.recipe.guessing import guessing_pays
-from fopro_jax.review import duplicates, gallery
-from fopro_jax.review.copies import Copies, hold_out, remembered, sketch_each
+from fopro_jax.review import gallery
 from fopro_jax.review.thumbnails import THUMBNAILS
 from fopro_jax.training import hosts
 
@@ -77,7 +79,7 @@ class Request:
 
     @property
     def sketches(self) -> list[Product]:
-        return [duplicates.SKETCHES] if self.config.find_copies else []
+        return [SKETCHES] if self.config.find_copies else []
 
 
 def carry_out(request: Request, folder: Path, run: Path) -> None:
@@ -151,16 +153,16 @@ def _describe_run(metrics: dict[str, Any], method: str, seconds: float) -> None:
 def hold_out_copies(sets: Sets, roster: Roster) -> tuple[Roster, Copies, DiskRows]:
     """Compares all images of all sets, and keeps leaks and ambiguous copies out of training."""
     chunks = (
-        chunk.view(duplicates.SKETCH)[:, 0]
+        chunk.view(SKETCH)[:, 0]
         for images in (*sets.by_role.values(), *sets.tests.values())
         for chunk in hosts.exchange_rows(
-            sketch_each(_own(images)), len(images), (duplicates.SKETCH.itemsize,), np.uint8
+            sketch_each(_own(images)), len(images), (SKETCH.itemsize,), np.uint8
         )
     )
-    sketches = DiskRows.collect(chunks, (), duplicates.SKETCH)
+    sketches = DiskRows.collect(chunks, (), SKETCH)
     test_paths = [path for images in sets.tests.values() for path in images.paths]
-    readable = duplicates.are_readable(sketches)[: len(roster)]
-    leaders = remembered(duplicates.group_copies, sketches)
+    readable = are_readable(sketches)[: len(roster)]
+    leaders = group_copies(sketches)
     return *hold_out(leaders, roster, readable, test_paths, sets.class_names), sketches
 
 

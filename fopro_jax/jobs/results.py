@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fopro_jax.copies.holding_out import Copies
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.roster import Judgement, Role
 from fopro_jax.errors import first_few
@@ -16,7 +17,6 @@ from fopro_jax.formats.files import replacing
 from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.model.evaluation import Evaluation
-from fopro_jax.review.copies import Copies
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.layout import Layout
 from fopro_jax.review.report import render_report

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fopro_jax.copies.holding_out import hold_out
+from fopro_jax.copies.search import NO_GROUP
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.files import read_json
 from fopro_jax.formats.replacing_runs import locate
@@ -16,8 +18,6 @@ from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.precision import products
 from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.recipe.head import Head
-from fopro_jax.review.copies import hold_out
-from fopro_jax.review.duplicates import NO_GROUP
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.verdicts import Verdict, give_verdicts
 

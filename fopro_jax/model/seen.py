@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fopro_jax.copies.search import NO_GROUP, find_copies_of
+from fopro_jax.copies.sketches import SKETCH, SKETCH_RECIPE, SKETCHES, sketch, sketch_each
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.picture import Picture
 from fopro_jax.errors import FoproError
 from fopro_jax.features.contents import content_ids, content_of
 from fopro_jax.features.products import Product
 from fopro_jax.formats.replacing_runs import locate
-from fopro_jax.review import duplicates
-from fopro_jax.review.copies import remembered, sketch_each
 
 FILE = "seen.npz"
 _CONTENT, MOST_SKETCHES = "S23", 20_000
@@ -25,7 +25,7 @@ class Seen(NamedTuple):
     """`contents` find the same files. `sketches` find other copies, of up to 20,000 pictures."""
 
     contents: np.ndarray = np.zeros(0, _CONTENT)
-    sketches: np.ndarray = np.zeros(0, duplicates.SKETCH)
+    sketches: np.ndarray = np.zeros(0, SKETCH)
 
     @classmethod
     def of(cls, contents: Sequence[str] | np.ndarray, sketches: np.ndarray) -> "Seen":
@@ -35,8 +35,8 @@ class Seen(NamedTuple):
     @classmethod
     def of_files(cls, files: Iterable[bytes]) -> "Seen":
         """It holds one file at a time."""
-        made = [(content_of(file), duplicates.sketch(Picture(file))) for file in files]
-        sketches = np.frombuffer(b"".join(sketch for _, sketch in made), duplicates.SKETCH)
+        made = [(content_of(file), sketch(Picture(file))) for file in files]
+        sketches = np.frombuffer(b"".join(one for _, one in made), SKETCH)
         return cls.of([content for content, _ in made], sketches)
 
     def joined(self, other: "Seen") -> "Seen":
@@ -45,7 +45,7 @@ class Seen(NamedTuple):
     @property
     def needs(self) -> list[Product]:
         """What `among` will want of each image."""
-        return [duplicates.SKETCHES] if len(self.sketches) else []
+        return [SKETCHES] if len(self.sketches) else []
 
     def among(self, images: ImageSet) -> np.ndarray:
         """bool[N]: the images that are copies of these."""
@@ -55,13 +55,13 @@ class Seen(NamedTuple):
         if len(self.sketches):
             records, copied = (one.data for one in sketch_each(images)), []
             while chunk := b"".join(itertools.islice(records, MOST_SKETCHES)):
-                sketches = np.frombuffer(chunk, duplicates.SKETCH)
-                copied.append(remembered(duplicates.find_copies_of, sketches, self.sketches))
-            found |= np.concatenate(copied) != duplicates.NO_GROUP
+                sketches = np.frombuffer(chunk, SKETCH)
+                copied.append(find_copies_of(sketches, self.sketches))
+            found |= np.concatenate(copied) != NO_GROUP
         return found
 
     def save(self, run: Path) -> None:
-        np.savez(run / FILE, recipe=duplicates.SKETCH_RECIPE, **self._asdict())
+        np.savez(run / FILE, recipe=SKETCH_RECIPE, **self._asdict())
 
     @classmethod
     def load(cls, run: Path) -> "Seen":
@@ -70,7 +70,7 @@ class Seen(NamedTuple):
             return cls()
         try:
             with np.load(path) as arrays:
-                if arrays["recipe"] != duplicates.SKETCH_RECIPE:
+                if arrays["recipe"] != SKETCH_RECIPE:
                     return cls(arrays["contents"])
                 return cls(arrays["contents"], arrays["sketches"])
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:

@@ -1,1 +1,1 @@
-"""Verdicts, duplicates, corrections and the report."""
+"""Verdicts, corrections and the report."""

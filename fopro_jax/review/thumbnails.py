@@ -5,9 +5,9 @@ import io
 from PIL import Image
 
 from fopro_jax.cache import DECODING, code_digest
+from fopro_jax.copies.sketches import DECODE_SIDE
 from fopro_jax.data.picture import Picture
 from fopro_jax.features.products import Product
-from fopro_jax.review.duplicates import DECODE_SIDE
 
 
 def thumbnail(picture: Picture, side: int = 112, quality: int = 70) -> bytes:

@@ -6,10 +6,10 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from fopro_jax.copies.holding_out import Copies
 from fopro_jax.data.roster import OUTLIER, Judgement, Reason
 from fopro_jax.formats.tables import write_csv
 from fopro_jax.review.catalogue import Catalogue
-from fopro_jax.review.copies import Copies
 
 VERDICTS = ("keep", "relabel", "outlier", "unreadable")
 OFF_TOPIC, CORRECTED = "one of many in its folder that show something else", "your correction"

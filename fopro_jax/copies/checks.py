@@ -3,7 +3,7 @@
 import numpy as np
 import scipy  # Its modules load when first used, which a rerun never does.
 
-from fopro_jax.review.copy_alignment import (
+from fopro_jax.copies.alignment import (
     CENTRES,
     COMMON_BLUR,
     GRID,
@@ -14,7 +14,7 @@ from fopro_jax.review.copy_alignment import (
     view,
     views,
 )
-from fopro_jax.review.copy_keypoints import SMALL, extent
+from fopro_jax.copies.keypoints import SMALL, extent
 
 _LUMA_TOLERANCE, _CHROMA_TOLERANCE = 15, 10  # For the largest difference between two cells.
 _RELATIVE_TOLERANCE = 0.1  # For their root mean square, as a share of the picture's contrast.

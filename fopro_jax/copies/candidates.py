@@ -4,18 +4,17 @@ Vectors are sorted by random hashes, and each meets a few on either side of its 
 a million equal vectors cost N log N. The keypoints of a large set are sorted on disk.
 """
 
-import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from fopro_jax.copies.keypoints import COUNT, TURNS, turn_images
+from fopro_jax.copies.sketches import PICTURES_IN_MEMORY, Sketches
 from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.formats.piles import deal
-from fopro_jax.review.copy_keypoints import COUNT, TURNS, turn_images
 
 _TABLES, _CHUNK = 10, 2**13
-PICTURES_IN_MEMORY = 2**13
 _PATTERN = np.dtype([("id", "<i8"), ("hash", "<u8"), ("pattern", "i1", 24)])
 _MIN_OUTLINE_COSINE, _MIN_PATTERN_PRODUCT = 0.98, 0.93 * 127**2
 _MIN_MATCHES, _MAX_MISPLACEMENT, _MAX_ZOOM = 3, 0.04, 2
@@ -23,29 +22,6 @@ _MIN_MATCHES, _MAX_MISPLACEMENT, _MAX_ZOOM = 3, 0.04, 2
 _BETWEEN = np.array(
     [[(a.T @ b == TURNS).all(axis=(1, 2)).argmax() for b in TURNS] for a in TURNS], np.int8
 )
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Sketches:
-    """Some rows of SKETCH[N], which may be on disk."""
-
-    source: np.ndarray | DiskRows
-    rows: np.ndarray
-
-    @classmethod
-    def whole(cls, source: np.ndarray | DiskRows) -> "Sketches":
-        return cls(source, np.arange(len(source)))
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, chosen: Any) -> Any:
-        return self.source[self.rows[chosen]]
-
-    def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Each with its first row. There is at least one."""
-        for start in range(0, max(len(self), 1), PICTURES_IN_MEMORY):
-            yield start, self[start : start + PICTURES_IN_MEMORY]
 
 
 class Placements(NamedTuple):

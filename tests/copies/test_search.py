@@ -8,15 +8,16 @@ from scipy import ndimage
 from sklearn.datasets import load_digits
 
 from benchmarks.planted_copies import KINDS, plant
+from fopro_jax.copies import alignment, candidates, keypoints, search
+from fopro_jax.copies.holding_out import sort_copies
+from fopro_jax.copies.keypoints import TURNS, turn_images
+from fopro_jax.copies.search import NO_GROUP, find_copies_of, group_copies
+from fopro_jax.copies.sketches import SKETCH, Sketches, sketch
 from fopro_jax.data.picture import Picture
 from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
 from fopro_jax.formats import piles
 from fopro_jax.formats.disk_rows import DiskRows
-from fopro_jax.review import copy_alignment, copy_checks, copy_keypoints, copy_search
-from fopro_jax.review.copies import remembered, sort_copies
-from fopro_jax.review.copy_keypoints import TURNS, turn_images
-from fopro_jax.review.duplicates import NO_GROUP, SKETCH, find_copies_of, group_copies, sketch
 
 
 def encoded(image, kind="JPEG", **options):
@@ -76,41 +77,28 @@ def test_edited_copies_join_their_original_and_no_other():
 
 
 def test_crops_are_found_across_the_piles_of_a_search_on_disk(monkeypatch):
-    monkeypatch.setattr(copy_search, "PICTURES_IN_MEMORY", 5)
+    monkeypatch.setattr(candidates, "PICTURES_IN_MEMORY", 5)
+    monkeypatch.setattr("fopro_jax.copies.sketches.PICTURES_IN_MEMORY", 5)
     monkeypatch.setattr(piles, "_MOST_IN_MEMORY", 1)
     scenes = [scene(seed) for seed in range(12)]
     rows = sketches(map(encoded, [*scenes, *(one.crop((20, 0, 200, 130)) for one in scenes)]))
     assert group_copies(DiskRows.collect([rows], (), SKETCH)).tolist() == [*range(12)] * 2
 
 
-def test_a_grown_set_has_only_its_new_pairs_checked(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    images = [one for k in range(3) for one in (scene(k), scene(k).crop((15, 10, 190, 145)))]
-    rows = sketches(map(encoded, images))
-    assert remembered(group_copies, rows[:4]).tolist() == [0, 0, 2, 2]
-    with mock.patch.object(copy_checks, "same_picture", wraps=copy_checks.same_picture) as check:
-        assert remembered(group_copies, rows).tolist() == [0, 0, 2, 2, 4, 4]
-    assert [call.args[0].tobytes() for call in check.call_args_list] == [rows[4].tobytes()]
-
-
-def test_a_search_is_remembered_only_for_the_same_sketches():
-    rows, calls = sketches(encoded(scene(seed)) for seed in (0, 1, 0)), []
-
-    def search(*sets):
-        calls.append(sets)
-        return find_copies_of(*sets)
-
-    for cut, expected in (1, [1]), (2, [0, NO_GROUP]), (1, [1]):
-        assert remembered(search, rows[:cut], rows[cut:]).tolist() == expected
-    assert len(calls) == 2
+def test_groups_are_cached_only_for_the_same_sketches():
+    rows = sketches(encoded(scene(seed)) for seed in (20, 21, 20))
+    with mock.patch.object(search, "_group", wraps=search._group) as group:
+        found = [group_copies(rows[order]).tolist() for order in ([0, 1, 2], [1, 0, 2], [0, 1, 2])]
+    assert found == [[0, NO_GROUP, 0], [NO_GROUP, 1, 1], [0, NO_GROUP, 0]]
+    assert group.call_count == 2
 
 
 def test_keypoints_rest_on_the_determinant_of_the_hessian():
     levels = np.random.default_rng(0).random((8, 9, 12), np.float32)
     yy, xx = (ndimage.correlate1d(levels, [1, -2, 1], axis) for axis in (1, 2))
     xy = np.gradient(np.gradient(levels, axis=1), axis=2)
-    expected = (yy * xx - xy**2) * copy_keypoints._SIGMAS[:, None, None] ** 4
-    np.testing.assert_allclose(copy_keypoints._blobness(levels), expected[:, 1:-1, 1:-1], atol=2e-3)
+    expected = (yy * xx - xy**2) * keypoints._SIGMAS[:, None, None] ** 4
+    np.testing.assert_allclose(keypoints._blobness(levels), expected[:, 1:-1, 1:-1], atol=2e-3)
 
 
 def test_a_shared_backdrop_makes_no_copies():
@@ -151,7 +139,7 @@ def test_turns_move_cells_as_they_move_places():
 def test_alignment_recovers_a_crop_from_a_rough_guess():
     whole, part = sketches(encoded(x, "PNG") for x in (scene(0), scene(0).crop((30, 6, 190, 126))))
     shift = np.array([66 / 150, 110 / 200]) - 0.5
-    overlap = copy_alignment.align(part, whole, np.array([0.83, 0.78]), shift + 0.015)
+    overlap = alignment.align(part, whole, np.array([0.83, 0.78]), shift + 0.015)
     expected = 0.8 * overlap.boxes[0] + shift[:, None]
     np.testing.assert_allclose(overlap.boxes[1], expected, atol=0.002)
 
@@ -161,7 +149,7 @@ def test_hashing_finds_nearly_all_the_pairs_that_brute_force_does():
     vectors = rng.standard_normal((1000, 24)) + 0.15 * rng.standard_normal((2, 1000, 24))
     queries, known = vectors / np.linalg.norm(vectors, axis=2, keepdims=True)
     close = queries @ known.T > 0.93
-    found = copy_search.close_pairs(queries, known, 0.93, 2)
+    found = candidates.close_pairs(queries, known, 0.93, 2)
     assert close[*found].all() and found.shape[1] > 0.95 * close.sum() > 900
 
 
@@ -207,8 +195,8 @@ def test_thousands_of_copies_make_one_group_from_few_comparisons():
     rows["luma"] = np.kron(rng.integers(250, size=(6000, 8, 8)), np.ones((6, 6)))
     rows["luma"][::2] = rows["luma"][0] + rng.integers(3, size=(3000, 48, 48))
     assert group_copies(rows).tolist() == [0, NO_GROUP] * 3000
-    every = copy_search.Sketches.whole(rows)
-    assert next(copy_search.similar_outlines(every, every)).shape[1] < 50 * 3000
+    every = Sketches.whole(rows)
+    assert next(candidates.similar_outlines(every, every)).shape[1] < 50 * 3000
 
 
 def test_a_class_of_nothing_but_leaks_still_trains():

@@ -1,24 +1,14 @@
 """What groups of copies mean for a run: which files leak test images, and which must not train."""
 
-import contextlib
 import dataclasses
-import functools
-import hashlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from fopro_jax.cache import code_digest
-from fopro_jax.data.image_set import ImageSet
+from fopro_jax.copies.search import NO_GROUP
 from fopro_jax.data.roster import Roster
 from fopro_jax.errors import first_few
-from fopro_jax.features.sweep import derive
-from fopro_jax.formats.disk_rows import DiskRows
-from fopro_jax.formats.value_cache import ValueCache, remember
-from fopro_jax.review import copy_checks, duplicates
-from fopro_jax.review.copy_search import Sketches
-from fopro_jax.review.duplicates import NO_GROUP
 
 logger = logging.getLogger(__name__)
 
@@ -38,40 +28,6 @@ class Copies:
     groups: dict[int, int] = dataclasses.field(default_factory=dict)
     leaks: dict[int, str] = dataclasses.field(default_factory=dict)
     held_out: dict[int, str] = dataclasses.field(default_factory=dict)
-
-
-def sketch_each(images: ImageSet) -> Iterator[np.ndarray]:
-    """The bytes of each image's SKETCH, which are zeros if it is unreadable."""
-    blank = bytes(duplicates.SKETCH.itemsize)
-    for record in derive(images, duplicates.SKETCHES, "Looking for copies"):
-        yield np.frombuffer(record or blank, np.uint8)
-
-
-def remembered(search: Callable[..., np.ndarray], *sets: np.ndarray | DiskRows) -> np.ndarray:
-    """What a search of `duplicates` finds in these sketches.
-
-    A rerun need not search again, and one with some new files looks closely only at new pairs.
-    """
-    digest = hashlib.sha256(f"{search.__name__} {list(map(len, sets))}".encode())
-    for sketches in sets:
-        for _, chunk in Sketches.whole(sketches).chunks():
-            digest.update(chunk.view(np.uint8).data)
-    code = code_digest("review/duplicates.py", "review/copy_*.py")
-
-    def find() -> bytes:
-        with contextlib.closing(ValueCache(f"pairs {code}")) as pairs:
-            return search(*sets, functools.partial(_same_picture, pairs)).astype("<i4").tobytes()
-
-    return np.frombuffer(remember(f"copies {code}", digest.digest(), find), "<i4")
-
-
-def _same_picture(
-    pairs: ValueCache, a: np.void, b: np.void, zoom: float, shift: np.ndarray
-) -> bool:
-    key = hashlib.sha256(a.tobytes() + b.tobytes() + np.append(zoom, shift).tobytes()).digest()
-    if (answer := pairs.get(key)) is None:
-        pairs.put(key, answer := bytes([copy_checks.same_picture(a, b, zoom, shift)]))
-    return bool(answer[0])
 
 
 def hold_out(
