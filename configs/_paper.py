@@ -6,9 +6,9 @@ from fopro_jax.configs import default
 from fopro_jax.errors import FoproError
 
 
-def fine_grained(classes: int, shots: str) -> ConfigDict:
+def fine_grained(name: str, classes: int, shots: str) -> ConfigDict:
     """WebFG496: a B-CNN on ImageNet's VGG-16."""
-    config = _common(classes, shots)
+    config = _common(name, classes, shots)
     config.image_size = 448
     config.batch_size = 64
     config.epochs = (20.0, 5.0, 20.0, 175.0)
@@ -25,9 +25,9 @@ def fine_grained(classes: int, shots: str) -> ConfigDict:
     return config
 
 
-def large_scale(classes: int, shots: str) -> ConfigDict:
+def large_scale(name: str, classes: int, shots: str) -> ConfigDict:
     """WebVision: a ResNet-50 that starts from MoPro's, as in the authors' scripts."""
-    config = _common(classes, shots)
+    config = _common(name, classes, shots)
     config.image_size = 224
     config.batch_size = 256
     config.epochs = (15.0, 5.0, 10.0, 30.0)
@@ -46,8 +46,9 @@ def large_scale(classes: int, shots: str) -> ConfigDict:
     return config
 
 
-def _common(classes: int, shots: str) -> ConfigDict:
+def _common(name: str, classes: int, shots: str) -> ConfigDict:
     config = default.get_config()
+    config.preset = f"{name}:{shots}"
     config.method = "fopro_paper"
     if shots:
         if not shots.isdecimal():

@@ -17,5 +17,6 @@ from fopro_jax.configs import mini_imagenet
 
 def get_config(encoder: str = "resnet12") -> ConfigDict:
     config = mini_imagenet.get_config(encoder)
+    config.preset = f"cross_domain:{encoder}"
     config.views.test = ("whole",)
     return config

@@ -10,9 +10,10 @@ from ml_collections import ConfigDict
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
+    config.preset = "default"  # The shipped config that this one starts from.
     config.seed = 0
     config.shot_seed = 0  # 0 takes the first shots by name; any other value draws them.
-    config.method = "fopro"
+    config.method = "recipe"  # Or fopro_paper, or a baseline: a published method, on its own.
     config.warm_start = ""  # A finished or imported run to take the first weights from.
     config.image_size = 224
     config.batch_size = 128
@@ -27,20 +28,17 @@ def get_config() -> ConfigDict:
     config.checkpoint_seconds = 60.0
     config.log_steps = 20
 
+    # The frozen encoders, each as NAME or NAME=WEIGHTS. `encoder` is the one described below.
+    config.encoders = ("siglip2_base", "encoder")
     config.encoder = encoder = ConfigDict()
     encoder.name = "dinov2_small"
     encoder.weights = "pretrained"
-    encoder.trained_share = 0.0
+    encoder.trained_share = 0.0  # Above 0, a copy of it trains, and stands beside the others.
     encoder.remat = False
     encoder.group_size = 32  # Images that share batch-norm statistics.
 
-    # The default recipe's second encoder, which also reads class names. `auto` is siglip2_base
-    # beside the pretrained dinov2_small, and otherwise `none`.
-    config.partner = ConfigDict({"name": "auto", "weights": "pretrained", "reads_names": True})
-
     config.views = views = ConfigDict()
     views.crop_fraction = 1.0
-    views.fast_resize = True  # False resizes with Pillow.
     views.test = ("centre", "close")
     views.quick = True  # The default recipe encodes web files in less detail, to save time.
     # With frozen blocks, a web image is seen in one view and a shot in each of these.
@@ -76,12 +74,12 @@ def get_config() -> ConfigDict:
     fopro.relation_rate = 1e-3
     fopro.web_anchors = 16  # Web images that start the prototype of a class with no shots.
 
-    # The default recipe, method `fopro`. docs/recipe.md shows what each part earns.
-    config.calibrated = calibrated = ConfigDict()
-    calibrated.ridge = 3.0  # Damps the whitening, in units of the mean variance.
-    calibrated.shift = True  # Move all prototypes by the trusted photos' common shift.
-    calibrated.nuisance = 0.7  # How far to ignore the ways in which they stray from their folders.
-    calibrated.shot_weight = 2.0  # One photo against its whole folder, at the widest gap.
+    config.recipe = recipe = ConfigDict()
+    recipe.read_names = True
+    recipe.ridge = 3.0  # Damps the whitening, in units of the mean variance.
+    recipe.shift = True  # Move all prototypes by the trusted photos' common shift.
+    recipe.nuisance = 0.7  # How far to ignore the ways in which they stray from their folders.
+    recipe.shot_weight = 2.0  # One photo against its whole folder, at the widest gap.
 
     # A `warm_up` is the share of training before the method's own rule takes full effect.
     config.baselines = baselines = ConfigDict()

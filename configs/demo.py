@@ -12,6 +12,7 @@ from fopro_jax.configs import default
 
 def get_config() -> ConfigDict:
     config = default.get_config()
+    config.preset = "demo"
     config.method = "fopro_paper"
     config.image_size = 16
     config.batch_size = 64

@@ -20,4 +20,4 @@ from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:
-    return _paper.large_scale(500, shots)
+    return _paper.large_scale("google500", 500, shots)

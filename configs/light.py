@@ -12,5 +12,6 @@ from fopro_jax.configs import default
 
 def get_config() -> ConfigDict:
     config = default.get_config()
-    config.partner.name = "none"
+    config.preset = "light"
+    config.encoders = ("encoder",)
     return config

@@ -17,6 +17,7 @@ from fopro_jax.webly import meta_baseline
 
 def get_config(encoder: str = "resnet12") -> ConfigDict:
     config = default.get_config()
+    config.preset = f"mini_imagenet:{encoder}"
     config.method = "vanilla"
     config.image_size = 84
     config.batch_size = 128

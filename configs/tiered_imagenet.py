@@ -13,6 +13,7 @@ from fopro_jax.configs import mini_imagenet
 
 def get_config(encoder: str = "resnet12") -> ConfigDict:
     config = mini_imagenet.get_config(encoder)
+    config.preset = f"tiered_imagenet:{encoder}"
     config.batch_size = 512
     config.epochs = (118.0, 0.0, 0.0, 2.0)
     config.optimizer.drop_epochs = (40.0, 80.0)

@@ -17,4 +17,4 @@ from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:
-    return _paper.fine_grained(100, shots)
+    return _paper.fine_grained("web_aircraft", 100, shots)

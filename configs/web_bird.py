@@ -17,7 +17,7 @@ from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:
-    config = _paper.fine_grained(200, shots)
+    config = _paper.fine_grained("web_bird", 200, shots)
     # Two species may differ only in colour.
     config.views.weak.ops = ("random_ops_no_colour",)
     config.views.strong.update(min_area=0.8, ops=("rotate_crop", "random_ops_no_colour"))

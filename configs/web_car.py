@@ -17,4 +17,4 @@ from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:
-    return _paper.fine_grained(196, shots)
+    return _paper.fine_grained("web_car", 196, shots)

@@ -20,4 +20,4 @@ from fopro_jax.configs import _paper
 
 
 def get_config(shots: str = "") -> ConfigDict:
-    return _paper.large_scale(1000, shots)
+    return _paper.large_scale("webvision1k", 1000, shots)

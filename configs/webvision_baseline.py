@@ -18,7 +18,8 @@ from fopro_jax.configs import _paper
 
 
 def get_config(method: str = "vanilla") -> ConfigDict:
-    config = _paper.large_scale(1000, shots="")
+    config = _paper.large_scale("webvision1k", 1000, shots="")
+    config.preset = f"webvision_baseline:{method}"
     config.method = method
     config.epochs = (0.0, 0.0, 0.0, 90.0)
     config.epoch_share = 1.0

@@ -13,9 +13,8 @@ from fopro_jax.errors import FoproError
 
 _DEFAULT_GIGABYTES = "20"
 _PACKAGE = Path(__file__).parent
-# For `code_digest`: what turns a file into pixels, and what turns pixels or words into features.
+# For `code_digest`: what turns a file into pixels.
 DECODING = ("data/images.py", "data/picture.py", "data/bit_depth.py", "data/colour_profiles.py")
-ENCODING = ("encoders/**/*.py", "precision.py", "vectors.py")
 
 
 @functools.cache

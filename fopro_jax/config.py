@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 import re
 import runpy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,14 @@ from ml_collections import ConfigDict
 from fopro_jax.errors import FoproError
 
 _PACKAGE = "fopro_jax.configs"
+# By the start of a key that is gone, what to do.
+_GONE = {
+    "partner.reads_names": "It is now 'recipe.read_names'.",
+    "partner": "List the encoders instead, each as NAME or NAME=WEIGHTS: "
+    "--config.encoders=siglip2_base,encoder. For no partner, use --config.encoders=encoder.",
+    "calibrated": "The section 'calibrated' is now called 'recipe'.",
+    "views.fast_resize": "Images are always resized in that way. Leave it out.",
+}
 
 
 def config_names() -> list[str]:
@@ -46,7 +54,13 @@ def load_config(name: str = "default", overrides: Mapping[str, Any] | None = Non
         )
     if argument and not get_config.__code__.co_argcount:
         raise FoproError(f"Config {source!r} takes no argument. Remove ':{argument}'.")
-    return override(get_config(argument) if argument else get_config(), overrides or {})
+    try:
+        config = get_config(argument) if argument else get_config()
+    except (AttributeError, KeyError) as error:
+        if gone := [key for key in _GONE if repr(key) in str(error)]:
+            raise unknown_key(gone[0], ()) from error
+        raise
+    return override(config, overrides or {})
 
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
@@ -55,11 +69,16 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     current = dict(flatten(config.to_dict()))
     for key, value in overrides.items():
         if key not in current:
-            close = difflib.get_close_matches(key, current, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Keys: {', '.join(current)}."
-            raise FoproError(f"Unknown config key {key!r}. {hint}")
+            raise unknown_key(key, list(current))
         config.update_from_flattened_dict({key: _convert(key, value, like=current[key])})
     return config
+
+
+def unknown_key(key: str, known: Sequence[str]) -> FoproError:
+    close = difflib.get_close_matches(key, known, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"Keys: {', '.join(known)}."
+    hint = next((step for start, step in _GONE.items() if key.startswith(start)), hint)
+    return FoproError(f"Unknown config key {key!r}. {hint}")
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -75,8 +94,9 @@ def _convert(key: str, given: Any, like: Any) -> Any:
     kind, value = type(like), given
     if kind is str:
         return str(value)
-    if kind is tuple and isinstance(value, str) and re.fullmatch(r"[A-Za-z_, ()\[\]]*", value):
-        return tuple(re.findall(r"\w+", value))  # Bare words, as a shell leaves them.
+    if kind is tuple and isinstance(value, str) and re.match(r"[ (\[]*([A-Za-z]|[)\]]*$)", value):
+        # Bare words, as a shell leaves them. After `=` comes a path, which may hold spaces.
+        return tuple(word.strip() for word in re.findall(r"\w+(?:=[^,]*)?", value))
     if isinstance(value, str):
         try:
             value = ast.literal_eval(value.capitalize() if kind is bool else value)

@@ -1,10 +1,23 @@
 """The one error that users are meant to see, and help with wording it."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 
 class FoproError(Exception):
     """A problem that the user can fix. The message names the cause and the fix."""
+
+
+@contextlib.contextmanager
+def explaining_memory(advice: str) -> Iterator[None]:
+    """Running out of memory in here, on the host or on a device, gives this advice."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        words = ("RESOURCE_EXHAUSTED", "Out of memory")
+        if not isinstance(error, MemoryError) and not any(word in str(error) for word in words):
+            raise
+        raise FoproError(f"Out of memory. {advice}") from error
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -1,6 +1,5 @@
 """Feature vectors at length one, where a zero vector stays zero, and at a bounded width."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -27,10 +26,5 @@ def fold_channels(features: Any, most: int) -> Any:
     if width <= most:
         return features
     signs = np.random.RandomState(0).choice([-1, 1], width).astype(np.float32)
-    padded = jnp.pad(features * signs, ((0, 0), (0, -width % most)))
+    padded = features.__array_namespace__().pad(features * signs, ((0, 0), (0, -width % most)))
     return padded.reshape(count, -1, most).sum(axis=1)
-
-
-def side_by_side(parts: Sequence[Any]) -> Any:
-    """Several encoders' features [B, D_k], each at unit length, as one array [B, sum of D_k]."""
-    return parts[0].__array_namespace__().hstack([unit_rows(part) for part in parts])

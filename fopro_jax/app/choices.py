@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fopro_jax.data.roster import Role
+from fopro_jax.data.roster import NO_ANSWER, Role
 from fopro_jax.errors import FoproError
 from fopro_jax.jobs import kept_corrections
-from fopro_jax.recipe.rows import NO_ANSWER
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.corrections import Correction, Key, answers
 from fopro_jax.review.verdicts import verdict_of

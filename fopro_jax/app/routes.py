@@ -120,7 +120,7 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
 
     @app.post("/api/predict")
     def predict() -> dict[str, Any]:
-        found = session.searcher.predict(request.get_data(), session.revision.head)
+        found = session.searcher.predict(request.get_data(), session.head)
         return dataclasses.asdict(found)
 
     return app

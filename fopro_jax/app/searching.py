@@ -8,9 +8,7 @@ import numpy as np
 
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.errors import FoproError
-from fopro_jax.features.texts import describe
 from fopro_jax.formats.replacing_runs import locate
-from fopro_jax.jobs.settings import text_weights
 from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.model.classifier import Classifier, Prediction, load
 from fopro_jax.recipe.head import Head
@@ -27,7 +25,7 @@ class Searcher:
         has_features = self._run.encoded is not None
         return {
             "like": has_features,
-            "words": has_features and bool(text_weights(self._run.config)),
+            "words": has_features and bool(self._run.plan.text),
             "predict": locate(self._run.folder, "model").exists(),
         }
 
@@ -36,17 +34,16 @@ class Searcher:
         return self._nearest(read(self._features, row), rows, most)
 
     def matching(self, words: str, rows: np.ndarray, most: int) -> np.ndarray:
-        if not self.abilities()["words"]:
+        if not (text := self._run.plan.text):
             raise FoproError("This run's encoder reads no words. Train with the default config.")
-        weights, width = text_weights(self._run.config), self._features.shape[1]
         with self._encoding:
-            vectors = describe([words], weights, width, keep=True)
+            vectors = text.describe([words], self._features.shape[1], keep=True)
         return self._nearest(vectors[0], rows, most)
 
     def predict(self, data: bytes, head: Head | None) -> Prediction:
         """With a `head` that is newer than the stored one, if there is one."""
         try:
-            photo = decode_image(data, min_side=self._run.config.image_size)
+            photo = decode_image(data, min_side=self._run.plan.config.image_size)
         except UnreadableImage as reason:
             raise FoproError(f"That file cannot be read: {reason}. Try a photo.") from reason
         with self._encoding:
@@ -61,7 +58,7 @@ class Searcher:
     @property
     def _features(self) -> Features:
         if self._run.encoded is None:
-            raise FoproError("This run stored no features. Train with the default method.")
+            raise FoproError("This run stored no features. Run its command with --overwrite.")
         return self._run.encoded.features
 
     def _nearest(self, vector: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:

@@ -19,14 +19,15 @@ from fopro_jax.app.choices import Choices
 from fopro_jax.app.searching import Searcher
 from fopro_jax.app.views import REASONS, Table, View
 from fopro_jax.cpu import usable_cores
-from fopro_jax.data.roster import OUTLIER, Role
+from fopro_jax.data.roster import NO_ANSWER, OUTLIER, Role
 from fopro_jax.data.sources import Source
 from fopro_jax.data.stores import file_stamp
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.replacing_runs import locate
-from fopro_jax.jobs.revising import Revision, is_revisable, judge_again, train_again
+from fopro_jax.jobs.revising import is_revisable, judge_again, store_again
 from fopro_jax.jobs.stored_run import StoredRun
-from fopro_jax.recipe.rows import NO_ANSWER
+from fopro_jax.recipe.head import Head
+from fopro_jax.review.findings import Findings
 
 logger = logging.getLogger(__name__)
 
@@ -55,8 +56,8 @@ def _sparing_cores() -> threadpool_limits:
 
 
 def _save(run: StoredRun, answers: dict[int, int]) -> None:
-    time.sleep(1)  # The page draws the new verdicts first, since training takes every core.
-    train_again(run, answers)
+    time.sleep(1)  # The page draws the new verdicts first, since saving takes every core.
+    store_again(run, answers)
 
 
 class Session:
@@ -64,6 +65,7 @@ class Session:
 
     Attributes:
         edition: Names the files and classes. Rows and labels mean something only within one.
+        head: That of the last `apply`, until the run's model has it.
         changed: For each file whose verdict the last `apply` moved unasked, its earlier class.
     """
 
@@ -87,8 +89,8 @@ class Session:
             return {}
         answers, applied, metrics = (
             self.choices.by_row,
-            self.revision.answers,
-            self.revision.metrics,
+            self.findings.answers,
+            self.findings.metrics,
         )
         withdrawn = sorted(applied.keys() - answers.keys())
         fresh = (self.table.readable[row] and applied.get(row) != x for row, x in answers.items())
@@ -134,7 +136,7 @@ class Session:
         self._check(edition, rows, [] if isinstance(choice, str) else [choice])
         table, before = self.table, self.choices.column
         # Where the verdict is only an answer that has been withdrawn, there is none to accept.
-        is_open = (before == NO_ANSWER) & (table.reasons != "Your correction")
+        is_open = (before == NO_ANSWER) & ~np.isin(range(len(before)), list(self.findings.answers))
         named: dict[str, Any] = {
             "keep": table.own,
             "drop": OUTLIER,
@@ -166,7 +168,7 @@ class Session:
             raise FoproError(self.choices.problem)
         before, answers = self.table, self.choices.by_row
         with _sparing_cores():
-            self._show(judge_again(self.run, answers))
+            self._show(*judge_again(self.run, answers))
         moved = (self.table.proposed != before.proposed) & (self.choices.column == NO_ANSWER)
         self.changed = {row: int(before.proposed[row]) for row in np.flatnonzero(moved).tolist()}
         # A user who went past a file could not tell, and is not to be asked again and again.
@@ -185,7 +187,7 @@ class Session:
 
     def _ask(self, rows: np.ndarray, view: View) -> np.ndarray:
         if view.source == Role.UNLABELLED.source:
-            turns = np.array(self.revision.to_label, int)
+            turns = np.array(self.findings.to_label, int)
             return turns[np.isin(turns, rows)][:ASKED]
         if self.run.encoded is None:
             return rows[np.argsort(abs(self.table.scores[rows] - 0.5), kind="stable")[:ASKED]]
@@ -208,16 +210,17 @@ class Session:
         return steps
 
     def _catch_up(self) -> None:
+        error = None
         if self._saving and self._saving.done():
-            if error := self._saving.exception():
-                is_expected = isinstance(error, FoproError | OSError)
-                logger.warning("Not saved: %s", error, exc_info=None if is_expected else error)
-                self._save_problem = str(error) or type(error).__name__
-            self._saving = None
+            error, self._saving = self._saving.exception(), None
             self._touch()
         # While a save is under way, the folder holds older verdicts than the session does.
         if not self._saving and self._read_stamp() != self._stamp:
             self._open()
+        if error:  # After `_open`, since a save that failed half-way has changed the stamp too.
+            is_expected = isinstance(error, FoproError | OSError)
+            logger.warning("Not saved: %s", error, exc_info=None if is_expected else error)
+            self._save_problem = str(error) or type(error).__name__
         if self.choices.refresh():
             self._touch()
 
@@ -231,10 +234,11 @@ class Session:
             self.changed = {}
             self._offered = self._passed = np.zeros(0, int)
         self.run, self.edition, self._stamp, self.searcher = run, edition, stamp, Searcher(run)
-        self._show(Revision.of(run))
+        self._show(run.findings, None)
 
-    def _show(self, revision: Revision) -> None:
-        self.revision, self.table = revision, Table(self.run.catalogue, revision.files)
+    def _show(self, findings: Findings, head: Head | None) -> None:
+        self.findings, self.head = findings, head
+        self.table = Table(self.run.catalogue, findings.files)
         self._touch()
         self._judgement = self._version
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fopro_jax.data.roster import OUTLIER, Role
-from fopro_jax.recipe.rows import NO_ANSWER
+from fopro_jax.data.roster import NO_ANSWER, OUTLIER, Role
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.verdicts import CORRECTED, NOT_JUDGED, OFF_TOPIC, VERDICTS, Verdict
 

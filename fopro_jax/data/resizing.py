@@ -20,15 +20,13 @@ class Cut(NamedTuple):
     mirrored: bool = False
 
 
-def resize(
-    image: Image.Image, cuts: Sequence[Cut], size: int, resampling: str, *, fast: bool
-) -> list[np.ndarray]:
+def resize(image: Image.Image, cuts: Sequence[Cut], size: int, resampling: str) -> list[np.ndarray]:
     """Each cut of an RGB image as uint8 [size, size, 3].
 
-    With `fast`, about one value in 300 differs from Pillow's, by one level in 255.
+    About one value in 300 differs from Pillow's, by one level in 255.
     """
     boxes = [cut.box for cut in cuts]
-    if fast and _HAS_FAST_RESIZER and image.width * image.height <= _MOST_PIXELS:
+    if _HAS_FAST_RESIZER and image.width * image.height <= _MOST_PIXELS:
         views = _resize_fast(image, boxes, size, resampling)
     else:
         kind = Image.Resampling[resampling.upper()]

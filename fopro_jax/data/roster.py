@@ -3,11 +3,13 @@
 import dataclasses
 import enum
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 OUTLIER = -1  # The label of an image of no class.
+NO_ANSWER = -2  # In place of a label that the user has not given.
 
 
 class Role(enum.IntEnum):
@@ -26,16 +28,18 @@ class Roster:
     """One row per image: the web images in order, the trusted photos, then the unlabelled ones.
 
     Attributes:
-        labels: int32[N].
+        given: int32[N], the label that each came with. An unlabelled photo's is OUTLIER.
+        answers: int[N], the user's corrections: a class, OUTLIER or NO_ANSWER.
+        labels: int32[N], the classes to train as.
         roles: [N], of `Role`.
-        verified: bool[N], labels that are not to be corrected: shots, and the user's corrections.
         included: bool[N], the rows that may train. The others are only judged.
         class_weights: float32[C], loss weights.
     """
 
+    given: np.ndarray
+    answers: np.ndarray
     labels: np.ndarray
     roles: np.ndarray
-    verified: np.ndarray
     included: np.ndarray
     class_weights: np.ndarray
 
@@ -48,12 +52,29 @@ class Roster:
             np.array(list(Role), np.int8), [len(web_labels), len(shot_labels), unlabelled]
         )
         return cls(
+            given=np.where(roles == Role.UNLABELLED, OUTLIER, labels),
+            answers=np.full(len(roles), NO_ANSWER),
             labels=labels,
             roles=roles,
-            verified=roles == Role.TRUSTED,
             included=np.ones(len(roles), bool),
             class_weights=np.ones(classes, np.float32),
         )
+
+    def corrected(self, by_row: Mapping[int, int]) -> "Roster":
+        """Under the user's answers. An unlabelled photo that gets a class becomes a trusted one."""
+        answers = self.answers.copy()
+        answers[list(by_row)] = list(by_row.values())
+        return dataclasses.replace(
+            self,
+            answers=answers,
+            labels=np.where(answers >= 0, answers, self.labels).astype(np.int32),
+            roles=np.where(answers >= 0, np.minimum(self.roles, np.int8(Role.TRUSTED)), self.roles),
+            included=self.included & (answers != OUTLIER),
+        )
+
+    def take(self, chosen: np.ndarray) -> "Roster":
+        columns = ("given", "answers", "labels", "roles", "included")
+        return dataclasses.replace(self, **{name: getattr(self, name)[chosen] for name in columns})
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -70,6 +91,11 @@ class Roster:
     def trusted(self) -> np.ndarray:
         return self.roles == Role.TRUSTED
 
+    @functools.cached_property
+    def verified(self) -> np.ndarray:
+        """The labels that no method may correct."""
+        return self.trusted | (self.answers >= 0)
+
 
 class Reason(enum.IntEnum):
     """What there is to add to a verdict."""
@@ -78,6 +104,7 @@ class Reason(enum.IntEnum):
     OFF_TOPIC = 1  # One of many alike in its folder that are not the class.
     UNSURE = 2  # Probably of another class, but not surely enough to move it.
     NOT_JUDGED = 3
+    CORRECTED = 4
 
 
 class Judgement(NamedTuple):
@@ -96,6 +123,22 @@ class Judgement(NamedTuple):
     likeliest: np.ndarray
     reasons: np.ndarray
     readable: np.ndarray
+
+    @classmethod
+    def of_labels(cls, labels: np.ndarray, score: float) -> "Judgement":
+        """That each label stands."""
+        count = len(labels)
+        rest = np.maximum(labels, 0), np.zeros(count, int), np.ones(count, bool)
+        return cls(labels.copy(), np.full(count, score), *rest)
+
+    def obeying(self, roster: Roster) -> "Judgement":
+        """The user's answers stand in place of the method's."""
+        answers, is_answered = roster.answers, roster.answers != NO_ANSWER
+        return self._replace(
+            labels=np.where(is_answered, answers, self.labels),
+            scores=np.where(is_answered, (answers == roster.given) & (answers >= 0), self.scores),
+            reasons=np.where(is_answered, Reason.CORRECTED, self.reasons),
+        )
 
 
 def draw_per_class(labels: np.ndarray, most: int, seed: int) -> np.ndarray:

@@ -43,7 +43,6 @@ class FixedView:
     crop_fraction: float
     resampling: str = "bicubic"
     crops_wide: bool = True
-    fast_resize: bool = True
 
     def of(self, image: Image.Image) -> np.ndarray:
         """uint8 [size, size, 3]."""
@@ -52,7 +51,7 @@ class FixedView:
         is_whole = self.name == "whole" or (is_wide and not self.crops_wide)
         box = (0, 0, *image.size) if is_whole else central_box(*image.size, share)
         cut = Cut(box, mirrored=self.name == "mirror")
-        return resize(image, [cut], self.size, self.resampling, fast=self.fast_resize)[0]
+        return resize(image, [cut], self.size, self.resampling)[0]
 
     def __call__(self, picture: Picture) -> bytes:
         return self.of(picture.decoded(fixed_decode_side(self.size, self.crop_fraction))).tobytes()

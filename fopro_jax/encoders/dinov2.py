@@ -6,6 +6,7 @@ pooled layer so far.
 """
 
 from functools import partial
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 
 from fopro_jax.encoders import transformer
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.transformer import INIT, NORM_EPSILON
+from fopro_jax.encoders.transformer import INIT, NORM_EPSILON, Layer
 
 PATCH_SIZE = 14
 _TRAINED_GRID = 37  # The position embeddings are stored for 518 px.
@@ -52,9 +53,6 @@ def gelu(x: jax.Array) -> jax.Array:
     return (0.5 * x * (1 + jax.lax.erf(x.astype(jnp.float32) * 0.5**0.5))).astype(x.dtype)
 
 
-_layer = partial(transformer.layer, activation=gelu, scaled=True)
-
-
 def _patch_mean(tokens: jax.Array) -> jax.Array:
     """[B, T, W] -> [B, 1, W]: the mean patch, after the final norm but for its scale and bias."""
     patches = jax.nn.standardize(tokens[:, 1:].astype(jnp.float32), epsilon=NORM_EPSILON)
@@ -62,11 +60,11 @@ def _patch_mean(tokens: jax.Array) -> jax.Array:
 
 
 def _middle_layer(
-    x: jax.Array, groups: BatchGroups | None, *, summaries: int, summarise: bool
+    x: jax.Array, groups: BatchGroups | None, *, layer: Layer, summaries: int, summarise: bool
 ) -> jax.Array:
     """A layer that passes on the last `summaries` rows untouched, and may add one."""
     tokens, passed = jnp.split(x, [x.shape[1] - summaries], axis=1)
-    tokens = _layer(tokens)
+    tokens = transformer.layer(tokens, layer)
     return jnp.concatenate([tokens, passed] + ([_patch_mean(tokens)] if summarise else []), axis=1)
 
 
@@ -79,10 +77,12 @@ class _FinalNorm(nn.Module):
         return jnp.concatenate([class_token, summaries], axis=1) * scale + bias
 
 
-def _last_layer(x: jax.Array, groups: BatchGroups | None, *, summaries: int) -> jax.Array:
+def _last_layer(
+    x: jax.Array, groups: BatchGroups | None, *, layer: Layer, summaries: int
+) -> jax.Array:
     """The class token and the summaries, side by side. No other token is computed."""
     tokens, passed = jnp.split(x, [x.shape[1] - summaries], axis=1)
-    class_token = _layer(tokens, keep=slice(1))
+    class_token = transformer.layer(tokens, layer, keep=slice(1))
     return _FinalNorm(name="final_norm")(class_token, passed).reshape(x.shape[0], -1)
 
 
@@ -96,7 +96,11 @@ class DinoV2(Encoder):
 
     width: int = 384
     depth: int = 12
+    heads: int = 6
+    hidden: int = 1536
     pooled_layers: tuple[int, ...] = ()
+
+    patch_size: ClassVar[int] = PATCH_SIZE
 
     @nn.nowrap
     def quick(self, size: int) -> tuple[Encoder, int]:
@@ -115,13 +119,14 @@ class DinoV2(Encoder):
     def blocks(self) -> list[Block]:
         names = {"patches": "embeddings.patch_embeddings.projection", "tokens": "embeddings"}
         blocks = [Block(partial(_embed, width=self.width), "", names)]
+        layer = Layer(self.heads, self.hidden, gelu, scaled=True)
         for index in range(self.depth):
             names = {ours: f"encoder.layer.{index}.{key}" for ours, key in _LAYER_NAMES.items()}
-            summaries = sum(layer <= index for layer in self.pooled_layers)
-            run, kind = partial(_last_layer, summaries=summaries), None
+            summaries = sum(pooled <= index for pooled in self.pooled_layers)
+            run, kind = partial(_last_layer, layer=layer, summaries=summaries), None
             if index < self.depth - 1:
                 summarise = index + 1 in self.pooled_layers
-                run = partial(_middle_layer, summaries=summaries, summarise=summarise)
+                run = partial(_middle_layer, layer=layer, summaries=summaries, summarise=summarise)
                 kind = summaries, summarise
             blocks.append(Block(run, "", names | {"final_norm": "layernorm"}, kind))
         return blocks

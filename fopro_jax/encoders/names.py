@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fopro_jax.cache import ENCODING, code_digest
-from fopro_jax.encoders.registry import weights_fingerprint
+from fopro_jax.encoders.registry import encoder_spec, weights_fingerprint
 from fopro_jax.encoders.word_vectors import read_word_vectors
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.value_cache import ValueCache
@@ -56,15 +55,18 @@ def are_meaningful(names: Sequence[str]) -> bool:
     return 2 * sum(is_id) < len(names)
 
 
-def text_vectors(texts: Sequence[str], weights: str, *, keep: bool = False) -> np.ndarray:
+def text_vectors(
+    texts: Sequence[str], weights: str, name: str = NAME_ENCODER, *, keep: bool = False
+) -> np.ndarray:
     """As `embed_texts`, but each is computed once and cached. To load the tower takes seconds."""
-    recipe = f"text {weights_fingerprint(NAME_ENCODER, weights, 0)} {code_digest(*ENCODING)}"
+    recipe = f"text {weights_fingerprint(name, weights, 0)} {encoder_spec(name).cache_version}"
     with contextlib.closing(ValueCache(recipe)) as cache:
         known = {text: cache.get(text.encode()) for text in texts}
         if missing := [text for text in known if known[text] is None]:
             from fopro_jax.encoders.siglip_text import embed_texts
 
-            for text, vector in zip(missing, embed_texts(missing, weights, keep=keep), strict=True):
+            vectors = embed_texts(missing, weights, name, keep=keep)
+            for text, vector in zip(missing, vectors, strict=True):
                 known[text] = value = vector.astype(np.float32).tobytes()
                 cache.put(text.encode(), value)
     return np.stack([np.frombuffer(known[text] or b"", np.float32) for text in texts])

@@ -1,4 +1,4 @@
-"""The image encoders by name, and their variables from wherever the user keeps them."""
+"""The table of image encoders, and their variables from wherever the user keeps them."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -22,26 +22,48 @@ from fopro_jax.errors import FoproError
 
 @dataclasses.dataclass(frozen=True)
 class EncoderSpec:
-    """A network, the hub repository of its pretrained weights, and the image sizes it takes."""
+    """A row of the table: all that the rest of the package knows of an encoder.
+
+    Attributes:
+        module: The network, with its sizes.
+        repo: Where its pretrained weights are on the hub.
+        views: The fixed views whose features are averaged for a photo.
+        only_size: The image size that it was trained on, if it loses much below that.
+        cosine_scale: If its weights come with a text tower: the logits for each unit of cosine.
+        cache_version: Raise it when its features change, so that cached ones are not used.
+    """
 
     module: Encoder
     repo: str | None = None
     min_size: int = 1
     size_step: int = 1
+    views: tuple[str, ...] = ("centre", "close")
+    only_size: int = 1
+    cosine_scale: float | None = None
+    cache_version: int = 1
 
 
-def _transformer(module: Encoder, repo: str, patch_size: int) -> EncoderSpec:
-    return EncoderSpec(module, repo, min_size=patch_size, size_step=patch_size)
+def _transformer(
+    module: dinov2.DinoV2 | siglip.SiglipVision, repo: str, **more: Any
+) -> EncoderSpec:
+    return EncoderSpec(module, repo, module.patch_size, module.patch_size, **more)
 
 
 ENCODERS: dict[str, EncoderSpec] = {
     "siglip2_base": _transformer(
-        siglip.SiglipVision(), "google/siglip2-base-patch16-224", siglip.PATCH_SIZE
+        siglip.SiglipVision(width=768, depth=12, heads=12, hidden=3072),
+        "google/siglip2-base-patch16-224",
+        views=("whole",),
+        only_size=224,
+        cosine_scale=112.67,
     ),
     "dinov2_small": _transformer(
-        dinov2.DinoV2(pooled_layers=(9, 11)), "facebook/dinov2-small", dinov2.PATCH_SIZE
+        dinov2.DinoV2(width=384, depth=12, heads=6, hidden=1536, pooled_layers=(9, 11)),
+        "facebook/dinov2-small",
     ),
-    "dinov2_small_cls": _transformer(dinov2.DinoV2(), "facebook/dinov2-small", dinov2.PATCH_SIZE),
+    "dinov2_small_cls": _transformer(
+        dinov2.DinoV2(width=384, depth=12, heads=6, hidden=1536), "facebook/dinov2-small"
+    ),
     "resnet18": EncoderSpec(ResNet(depths=(2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
     "resnet50": EncoderSpec(ResNet(), "timm/resnet50.a1_in1k"),
     "resnet50d": EncoderSpec(ResNet(variant_d=True), "timm/resnet50d.ra2_in1k"),
@@ -54,19 +76,25 @@ ENCODERS: dict[str, EncoderSpec] = {
 }
 
 
+def encoder_spec(name: str) -> EncoderSpec:
+    if name not in ENCODERS:
+        raise FoproError(f"There is no encoder '{name}'. Choose from: {', '.join(ENCODERS)}.")
+    return ENCODERS[name]
+
+
 def create_encoder(name: str, *, dtype: Any = jnp.float32, remat: bool = False) -> Encoder:
-    return _spec(name).module.clone(dtype=dtype, remat=remat)
+    return encoder_spec(name).module.clone(dtype=dtype, remat=remat)
 
 
 def nearest_image_size(name: str, size: int) -> int:
     """The size closest to `size` that the encoder takes; of two as close, the larger."""
-    spec = _spec(name)
+    spec = encoder_spec(name)
     return max(spec.min_size, (size + spec.size_step // 2) // spec.size_step * spec.size_step)
 
 
 def check_image_size(name: str, size: int) -> None:
     """Refuses a size that the encoder cannot take, and names the nearest that it can."""
-    spec = _spec(name)
+    spec = encoder_spec(name)
     if size < spec.min_size:
         raise FoproError(
             f"An image_size of {size} is too small for {name}. Use {spec.min_size} or more."
@@ -95,7 +123,7 @@ def load_variables(name: str, weights: str, *, image_size: int, seed: int = 0) -
     init = jax.jit(
         create_encoder(name).init, compiler_options={"xla_backend_optimization_level": 0}
     )
-    size = _spec(name).min_size
+    size = encoder_spec(name).min_size
     variables = init(jax.random.key(seed), jnp.zeros((1, size, size, 3)))
     return {"batch_stats": {}, **variables}
 
@@ -115,7 +143,7 @@ def from_torch(name: str, state_dict: Mapping[str, Any], prefix: str = "") -> Va
 
 def weights_file(name: str, weights: str, beside: str | None = None) -> Path | None:
     """`find_file`, where `weights` may also be "pretrained", or "random", which has no file."""
-    repo = _spec(name).repo
+    repo = encoder_spec(name).repo
     if weights == "random":
         return None
     if weights == "pretrained" and repo is None:
@@ -126,14 +154,8 @@ def weights_file(name: str, weights: str, beside: str | None = None) -> Path | N
     return find_file(f"hf:{repo}" if weights == "pretrained" else str(weights), beside)
 
 
-def _spec(name: str) -> EncoderSpec:
-    if name not in ENCODERS:
-        raise FoproError(f"There is no encoder '{name}'. Choose from: {', '.join(ENCODERS)}.")
-    return ENCODERS[name]
-
-
 def _convert(name: str, state: Mapping[str, Any], prefix: str | None, source: str) -> Variables:
-    spec = _spec(name)
+    spec = encoder_spec(name)
     state = {spec.module.canonical_torch_key(key): array for key, array in state.items()}
     slots = torch_import.torch_slots(spec.module, spec.min_size)
     if prefix is None:

@@ -15,12 +15,10 @@ from fopro_jax.data.augment import PixelScale
 from fopro_jax.encoders import transformer
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
 from fopro_jax.encoders.merging import Merged
-from fopro_jax.encoders.transformer import INIT
+from fopro_jax.encoders.transformer import INIT, Layer
 
-PATCH_SIZE = 16
-_TRAINED_GRID = 14  # The position embeddings are stored for 224 px.
-# Of 196 tokens, those that each layer of the quick encoder keeps. Merging in the first two layers
-# would lose several times as much for the work that it saves.
+# Of 196 tokens, those that the quick encoder keeps in each twelfth of its layers. Merging in the
+# first two would lose several times as much for the work that it saves.
 _QUICK_TOKENS = (196, 196, 128, 96, 72, 64, 64, 64, 64, 56, 48, 32)
 
 _GELU = partial(jax.nn.gelu, approximate=True)
@@ -42,15 +40,17 @@ _POOL_NAMES = {ours: f"head.{key}" for ours, key in _MLP_NAMES.items()} | {
 }
 
 
-def layer_block(index: int, keep: slice = slice(None), count: int | None = None) -> Block:
+def layer_block(
+    layer: Layer, index: int, keep: slice = slice(None), count: int | None = None
+) -> Block:
     """Layer `index` of either tower. It computes the tokens `keep`, or merges them to `count`."""
 
     def run(x: jax.Array | Merged, groups: BatchGroups | None) -> jax.Array | Merged:
         if not isinstance(x, Merged):
             if count is None or count == x.shape[1]:
-                return transformer.layer(x, keep, activation=_GELU)
+                return transformer.layer(x, layer, keep)
             x = Merged(x, jnp.ones(x.shape[:2]))
-        return transformer.merging_layer(x, count or x.sizes.shape[1], activation=_GELU)
+        return transformer.merging_layer(x, layer, count or x.sizes.shape[1])
 
     return Block(run, f"encoder.layers.{index}.", _LAYER_NAMES, kind=(repr(keep), count))
 
@@ -66,16 +66,20 @@ class Table(nn.Module):
         return self.param(self.leaf, INIT, self.shape)
 
 
-def _embed(images: jax.Array, groups: BatchGroups | None, *, width: int) -> jax.Array:
-    patches = transformer.PatchProjection(width, PATCH_SIZE, name="patch_embedding")(images)
+def _embed(
+    images: jax.Array, groups: BatchGroups | None, *, width: int, patch_size: int, grid: int
+) -> jax.Array:
+    patches = transformer.PatchProjection(width, patch_size, name="patch_embedding")(images)
     batch, rows, columns, _ = patches.shape
-    positions = Table((_TRAINED_GRID**2, width), name="position_embedding")()
-    patches += transformer.resize_positions(positions, _TRAINED_GRID, rows, columns)
+    positions = Table((grid**2, width), name="position_embedding")()
+    patches += transformer.resize_positions(positions, grid, rows, columns)
     return patches.reshape(batch, -1, width).astype(images.dtype)
 
 
 class _PackedAttention(nn.Module):
     """torch.nn.MultiheadAttention before its output layer. One matrix holds three projections."""
+
+    heads: int
 
     @nn.compact
     def __call__(self, query: jax.Array, tokens: jax.Array, sizes: jax.Array) -> jax.Array:
@@ -83,51 +87,64 @@ class _PackedAttention(nn.Module):
         weights = self.param("in_proj_weight", INIT, (3 * width, width)).reshape(3, width, width)
         biases = self.param("in_proj_bias", nn.initializers.zeros, (3 * width,)).reshape(3, width)
         queries, keys, values = (
-            transformer.split_heads(x @ weights[i].T.astype(x.dtype) + biases[i].astype(x.dtype))
+            transformer.split_heads(
+                x @ weights[i].T.astype(x.dtype) + biases[i].astype(x.dtype), self.heads
+            )
             for i, x in enumerate((query, tokens, tokens))
         )
         affinities = transformer.affinities(queries, keys) * sizes[:, None, None]
         return transformer.mix(affinities, values).reshape(query.shape)
 
 
-def _pool(last: jax.Array | Merged, groups: BatchGroups | None) -> jax.Array:
+def _pool(last: jax.Array | Merged, groups: BatchGroups | None, *, layer: Layer) -> jax.Array:
     """[B, T, W] -> float32[B, W]: what one learned query, the probe, finds in the tokens."""
     tokens, sizes = last if isinstance(last, Merged) else (last, jnp.ones((1, 1)))
     batch, _, width = tokens.shape
     probe = Table((1, 1, width), "probe", name="probe")().astype(tokens.dtype)
-    x = _PackedAttention(name="attention")(
+    x = _PackedAttention(layer.heads, name="attention")(
         jnp.broadcast_to(probe, (batch, 1, width)), transformer.norm(tokens, "final_norm"), sizes
     )
     x = transformer.dense(x[:, 0], width, "out")
-    return (x + transformer.feed_forward(x, _GELU)).astype(jnp.float32)
+    return (x + transformer.feed_forward(x, layer)).astype(jnp.float32)
 
 
 class SiglipVision(Encoder):
-    """A vision transformer on 16 px patches, for any image whose sides are multiples of 16.
+    """A vision transformer for any image whose sides are multiples of `patch_size`.
 
     Attributes:
+      grid: the patches along a side for which the position embeddings are stored.
       token_counts: if any, how many tokens each layer merges its own to.
     """
 
     width: int = 768
     depth: int = 12
+    heads: int = 12
+    hidden: int = 3072
+    patch_size: int = 16
+    grid: int = 14
     token_counts: tuple[int, ...] = ()
 
     pixel_scale: ClassVar[PixelScale] = PixelScale((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
     resampling: ClassVar[str] = "bilinear"
 
+    @property
+    def layer(self) -> Layer:
+        return Layer(self.heads, self.hidden, _GELU)
+
     @nn.nowrap
     def quick(self, size: int) -> tuple[Encoder, int]:
         """Half the work, by merging tokens. Smaller images would cost far more accuracy."""
-        patches = (size // PATCH_SIZE) ** 2
-        counts = (max(count, count * patches // _TRAINED_GRID**2) for count in _QUICK_TOKENS)
+        patches = (size // self.patch_size) ** 2
+        kept = (_QUICK_TOKENS[12 * index // self.depth] for index in range(self.depth))
+        counts = (max(count, count * patches // _QUICK_TOKENS[0]) for count in kept)
         return self.clone(token_counts=tuple(min(count, patches) for count in counts)), size
 
     @nn.nowrap
     def blocks(self) -> list[Block]:
         counts = dict(enumerate(self.token_counts))
+        embed = partial(_embed, width=self.width, patch_size=self.patch_size, grid=self.grid)
         return [
-            Block(partial(_embed, width=self.width), "embeddings."),
-            *(layer_block(index, count=counts.get(index)) for index in range(self.depth)),
-            Block(_pool, "", _POOL_NAMES),
+            Block(embed, "embeddings."),
+            *(layer_block(self.layer, k, count=counts.get(k)) for k in range(self.depth)),
+            Block(partial(_pool, layer=self.layer), "", _POOL_NAMES),
         ]

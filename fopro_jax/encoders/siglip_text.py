@@ -1,4 +1,4 @@
-"""SigLIP 2's text tower: texts to unit vectors in the space of `siglip2_base`'s features."""
+"""SigLIP 2's text tower: texts to unit vectors in the space of its image tower's features."""
 
 import functools
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from tokenizers import Tokenizer
 from fopro_jax.encoders import registry, torch_import, transformer
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder, Variables
 from fopro_jax.encoders.siglip import Table, layer_block
+from fopro_jax.encoders.transformer import Layer
 from fopro_jax.encoders.weights import read_rows, read_state_dict
 from fopro_jax.errors import FoproError
 
-_IMAGE_TOWER = "siglip2_base"
 _PREFIX = "text_model."
 _TOKEN_TABLE = f"{_PREFIX}embeddings.token_embedding.weight"
 _LENGTH = 64  # It was trained on exactly this many tokens, padding included, with no mask.
@@ -33,11 +33,12 @@ def _project(last_token: jax.Array, groups: BatchGroups | None) -> jax.Array:
     return transformer.dense(x, x.shape[-1], "head")
 
 
-class _TextTower(Encoder):
+class _TextTower(Encoder, kw_only=True):
     """Rows of the token table [B, 64, W] to [B, W], which is read from the last position."""
 
-    width: int = 768
-    depth: int = 12
+    width: int
+    depth: int
+    layer: Layer
 
     @nn.nowrap
     def input_shape(self, size: int) -> tuple[int, ...]:
@@ -47,37 +48,41 @@ class _TextTower(Encoder):
     def blocks(self) -> list[Block]:
         return [
             Block(_add_positions, "embeddings."),
-            *map(layer_block, range(self.depth - 1)),
-            layer_block(self.depth - 1, keep=slice(-1, None)),
+            *(layer_block(self.layer, index) for index in range(self.depth - 1)),
+            layer_block(self.layer, self.depth - 1, keep=slice(-1, None)),
             Block(_project),
         ]
 
 
-_TOWER = _TextTower()
-
-
 def embed_texts(
-    texts: Sequence[str], weights: str = "pretrained", *, keep: bool = False
+    texts: Sequence[str],
+    weights: str = "pretrained",
+    name: str = "siglip2_base",
+    *,
+    keep: bool = False,
 ) -> np.ndarray:
-    """Unit vectors float32[len(texts), 768]. Case is ignored, and so is all after 63 tokens.
+    """Unit vectors float32[len(texts), W]. Case is ignored, and so is all after 63 tokens.
 
     Args:
       weights: "pretrained", "hf:owner/repo", or a safetensors file with tokenizer.json beside it.
+      name: The image tower, whose sizes the text tower shares.
       keep: Hold the tower in memory for the next call that keeps it.
     """
+    vision: Any = registry.encoder_spec(name).module
+    tower = _TextTower(width=vision.width, depth=vision.depth, layer=vision.layer)
     if not len(texts):
-        return np.zeros((0, _TOWER.width), np.float32)
-    path = registry.weights_file(_IMAGE_TOWER, weights)
-    tokenizer = registry.weights_file(_IMAGE_TOWER, weights, beside="tokenizer.json")
+        return np.zeros((0, tower.width), np.float32)
+    path = registry.weights_file(name, weights)
+    tokenizer = registry.weights_file(name, weights, beside="tokenizer.json")
     if path is None or tokenizer is None:
         raise FoproError("Random weights cannot read names. Use 'pretrained' or a SigLIP 2 file.")
-    variables, reader = (_load_and_keep if keep else _load)(path, tokenizer)
+    variables, reader = (_load_and_keep if keep else _load)(tower, path, tokenizer)
     ids, text_rows = np.unique(tokenize(texts, reader), axis=0, return_inverse=True)
     ids = np.pad(ids, ((0, -len(ids) % _BATCH), (0, 0)))
     used, places = np.unique(ids, return_inverse=True)
     table = read_rows(path, _TOKEN_TABLE, used)
     batches = places.reshape(-1, _BATCH, _LENGTH)
-    vectors = np.concatenate([_encode(variables, table[batch]) for batch in batches])
+    vectors = np.concatenate([_encode(tower, variables, table[batch]) for batch in batches])
     return vectors[text_rows.ravel()]
 
 
@@ -102,22 +107,19 @@ def tokenize(texts: Sequence[str], tokenizer: Any) -> np.ndarray:
     return ids
 
 
-def _load_variables(path: Path) -> Variables:
-    """All but the token table, which is two thirds of the tower."""
+def _load(tower: Encoder, path: Path, tokenizer_file: Path) -> tuple[Variables, Any]:
+    """The tokenizer, and all variables but the token table, which is two thirds of the tower."""
     state = read_state_dict(path, lambda key: key.startswith(_PREFIX) and key != _TOKEN_TABLE)
-    slots = torch_import.torch_slots(_TOWER, _LENGTH)
-    return torch_import.fill_slots(slots, state, _PREFIX, "SigLIP 2's text tower", str(path))
-
-
-def _load(path: Path, tokenizer_file: Path) -> tuple[Variables, Any]:
-    return _load_variables(path), load_tokenizer(tokenizer_file)
+    slots = torch_import.torch_slots(tower, _LENGTH)
+    variables = torch_import.fill_slots(slots, state, _PREFIX, "SigLIP 2's text tower", str(path))
+    return variables, load_tokenizer(tokenizer_file)
 
 
 _load_and_keep = functools.lru_cache(1)(_load)
 
 
-@jax.jit
-def _encode(variables: Variables, tokens: jax.Array) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=0)
+def _encode(tower: Encoder, variables: Variables, tokens: jax.Array) -> jax.Array:
     with jax.default_matmul_precision("highest"):
-        vectors = jnp.asarray(_TOWER.apply(variables, tokens))
+        vectors = jnp.asarray(tower.apply(variables, tokens))
     return vectors / jnp.linalg.norm(vectors, axis=-1, keepdims=True)

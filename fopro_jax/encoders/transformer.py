@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,11 +11,22 @@ import numpy as np
 
 from fopro_jax.encoders.merging import Merged, choose_groups, merge
 
-HEAD_WIDTH = 64
 INIT = nn.initializers.normal(0.02)
 NORM_EPSILON = 1e-6
 
-Activation = Callable[[jax.Array], jax.Array]
+
+class Layer(NamedTuple):
+    """What all the layers of a transformer share.
+
+    Attributes:
+      hidden: the width of the perceptron.
+      scaled: whether each branch has a learned scale for each channel (LayerScale).
+    """
+
+    heads: int
+    hidden: int
+    activation: Callable[[jax.Array], jax.Array]
+    scaled: bool = False
 
 
 class PatchProjection(nn.Module):
@@ -76,10 +88,8 @@ def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
 
 def affinities(query: jax.Array, key: jax.Array) -> jax.Array:
     """float32[B, heads, Q, T]: the weights of attention, before they are made to sum to 1."""
-    query, key = query.swapaxes(1, 2), key.swapaxes(1, 2)
-    scores = jnp.einsum(
-        "bhqd,bhtd->bhqt", query * HEAD_WIDTH**-0.5, key, preferred_element_type=jnp.float32
-    )
+    query, key = query.swapaxes(1, 2) * query.shape[-1] ** -0.5, key.swapaxes(1, 2)
+    scores = jnp.einsum("bhqd,bhtd->bhqt", query, key, preferred_element_type=jnp.float32)
     # With `initial`, XLA's CPU backend leaves the exponential to its own, faster, code.
     largest = scores.max(-1, keepdims=True, initial=jnp.finfo(jnp.float32).min)
     return jnp.exp(scores - jax.lax.stop_gradient(largest))
@@ -101,9 +111,9 @@ def _flash_attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Arr
     return attention(*even, key_value_seq_lengths=lengths)[:, :queries]
 
 
-def split_heads(x: jax.Array) -> jax.Array:
-    """[B, T, W] -> [B, T, heads, HEAD_WIDTH]."""
-    return x.reshape(*x.shape[:2], -1, HEAD_WIDTH)
+def split_heads(x: jax.Array, heads: int) -> jax.Array:
+    """[B, T, W] -> [B, T, heads, W / heads]."""
+    return x.reshape(*x.shape[:2], heads, -1)
 
 
 def dense(x: jax.Array, width: int, name: str) -> jax.Array:
@@ -114,10 +124,9 @@ def norm(x: jax.Array, name: str) -> jax.Array:
     return nn.LayerNorm(epsilon=NORM_EPSILON, dtype=x.dtype, name=name)(x)
 
 
-def feed_forward(x: jax.Array, activation: Activation) -> jax.Array:
-    """The second branch of a layer: a norm, then a perceptron four times as wide as x."""
-    width = x.shape[-1]
-    return dense(activation(dense(norm(x, "norm2"), 4 * width, "fc1")), width, "fc2")
+def feed_forward(x: jax.Array, kind: Layer) -> jax.Array:
+    """The second branch of a layer: a norm, then a perceptron."""
+    return dense(kind.activation(dense(norm(x, "norm2"), kind.hidden, "fc1")), x.shape[-1], "fc2")
 
 
 class _LayerScale(nn.Module):
@@ -126,40 +135,36 @@ class _LayerScale(nn.Module):
         return x * self.param("lambda1", nn.initializers.ones, x.shape[-1:]).astype(x.dtype)
 
 
-def _project_heads(x: jax.Array, keep: slice = slice(None)) -> list[jax.Array]:
+def _project_heads(x: jax.Array, heads: int, keep: slice = slice(None)) -> list[jax.Array]:
     """The queries of the tokens `keep`, and every token's key and value."""
     y = norm(x, "norm1")
     inputs = {"query": y[:, keep], "key": y, "value": y}
-    return [split_heads(dense(one, x.shape[-1], name)) for name, one in inputs.items()]
+    return [split_heads(dense(one, x.shape[-1], name), heads) for name, one in inputs.items()]
 
 
-def layer(
-    x: jax.Array, keep: slice = slice(None), *, activation: Activation, scaled: bool = False
-) -> jax.Array:
+def layer(x: jax.Array, kind: Layer, keep: slice = slice(None)) -> jax.Array:
     """One transformer layer on tokens [B, T, W]. It creates named Flax layers, as a block does.
 
-    Args:
-      keep: the tokens of the output to compute.
-      scaled: whether each branch has a learned scale for each channel (LayerScale).
+    Only the tokens `keep` of the output are computed.
     """
     batch, _, width = x.shape
 
     def scale(branch: jax.Array, name: str) -> jax.Array:
-        return _LayerScale(name=name)(branch) if scaled else branch
+        return _LayerScale(name=name)(branch) if kind.scaled else branch
 
-    y = dense(attend(*_project_heads(x, keep)).reshape(batch, -1, width), width, "out")
+    y = dense(attend(*_project_heads(x, kind.heads, keep)).reshape(batch, -1, width), width, "out")
     x = x[:, keep] + scale(y, "layer_scale1")
-    return x + scale(feed_forward(x, activation), "layer_scale2")
+    return x + scale(feed_forward(x, kind), "layer_scale2")
 
 
-def merging_layer(merged: Merged, count: int, *, activation: Activation) -> Merged:
+def merging_layer(merged: Merged, kind: Layer, count: int) -> Merged:
     """`layer` on tokens that each stand for some patches. After attention, `count` remain."""
     x, sizes = merged
-    query, key, value = _project_heads(x)
+    query, key, value = _project_heads(x, kind.heads)
     weights = affinities(query, key) * sizes[:, None, None]
     x += dense(mix(weights, value).reshape(x.shape), x.shape[-1], "out")
     if count < x.shape[1]:
         received = jnp.einsum("bhq,bhqt->bt", sizes[:, None] / weights.sum(-1), weights)
         groups = choose_groups(value.reshape(x.shape), received, count)
         x, sizes = merge(Merged(x, sizes), groups, received)
-    return Merged(x + feed_forward(x, activation), sizes)
+    return Merged(x + feed_forward(x, kind), sizes)

@@ -1,6 +1,7 @@
-"""Class names and other phrases as vectors in SigLIP 2's space."""
+"""Class names and other phrases as vectors among an image encoder's features."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,18 @@ from fopro_jax.vectors import unit_rows
 _WORDINGS = ("{}", "a photo of a {}.", "this is a photo of {}.")
 
 
-def describe(names: Sequence[str], weights: str, width: int, *, keep: bool = False) -> np.ndarray:
-    """Unit vectors [len(names), width], for features whose first channels are SigLIP 2's.
+class TextEncoder(NamedTuple):
+    """The text tower of the image encoder `name`, and where its weights are."""
 
-    `keep` is for a caller that will ask again: the text tower then stays in memory.
-    """
-    texts = [wording.format(readable(name)) for name in names for wording in _WORDINGS]
-    vectors = text_vectors(texts, weights, keep=keep)
-    means = unit_rows(vectors.reshape(len(names), len(_WORDINGS), -1).mean(axis=1))
-    return np.pad(means, ((0, 0), (0, width - means.shape[1])))
+    name: str
+    weights: str
+
+    def describe(self, names: Sequence[str], width: int, *, keep: bool = False) -> np.ndarray:
+        """Unit vectors [len(names), width], for features whose first channels are that encoder's.
+
+        `keep` is for a caller that will ask again: the tower then stays in memory.
+        """
+        texts = [wording.format(readable(name)) for name in names for wording in _WORDINGS]
+        vectors = text_vectors(texts, self.weights, self.name, keep=keep)
+        means = unit_rows(vectors.reshape(len(names), len(_WORDINGS), -1).mean(axis=1))
+        return np.pad(means, ((0, 0), (0, width - means.shape[1])))

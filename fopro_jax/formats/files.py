@@ -9,10 +9,14 @@ from typing import Any, TextIO
 
 from fopro_jax.errors import FoproError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def check_format(version: Any, run: Path) -> None:
+    if version == 2:
+        raise FoproError(
+            f"{run} has format 2, which no release wrote. Train again in a new folder."
+        )
     if version not in range(1, FORMAT_VERSION + 1):
         raise FoproError(
             f"{run} has format version {version}, and this fopro_jax reads up to "

@@ -1,152 +1,141 @@
-"""The frozen encoders that a config names, and what they make of a run's images."""
+"""The encoders that a config names, and what they make of a run's images."""
 
 import dataclasses
 import itertools
+import zipfile
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Role
-from fopro_jax.encoders.names import NAME_ENCODER
-from fopro_jax.encoders.registry import nearest_image_size
-from fopro_jax.features.embedder import Embedder, Wanted, embed_together
-from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.encoders.registry import (
+    encoder_spec,
+    load_variables,
+    nearest_image_size,
+    weights_fingerprint,
+)
+from fopro_jax.errors import FoproError
+from fopro_jax.features.frozen import FrozenEncoder, encode_photos, join_features
 from fopro_jax.features.products import Product
-from fopro_jax.features.weights import Weights
-from fopro_jax.formats.disk_rows import DiskRows
+from fopro_jax.formats.disk_rows import DiskRows, in_chunks, save_archive
+from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs.inputs import Sets
+from fopro_jax.jobs.plan import Plan
 from fopro_jax.jobs.warm_start import WarmStart
+from fopro_jax.recipe.rows import Encoded
 from fopro_jax.training import hosts
-from fopro_jax.vectors import side_by_side
 
-_SIGLIP_SIZE, _BLOCK = 224, 64
+FILE = "features.npz"
+_BLOCK = 64
 _TITLES = "web files", "trusted photos", "unlabelled photos"
 
 
-class Chunk(NamedTuple):
-    features: np.ndarray  # float16[B, D]
-    readable: np.ndarray  # bool[B]
-
-
-def main_encoder(config: ConfigDict, warm: WarmStart | None = None) -> FrozenEncoder:
-    """The config's `encoder`, with its weights or a warm start's."""
-    name, source = config.encoder.name, config.encoder.weights
+def load_encoder(
+    config: ConfigDict, name: str, weights: str, warm: WarmStart | None = None
+) -> FrozenEncoder:
+    """The config's `encoder` takes its views, and any warm start. Others keep to their rows."""
+    is_main = (name, weights) == (config.encoder.name, config.encoder.weights)
+    size, warm = nearest_image_size(name, config.image_size), warm if is_main else None
     return FrozenEncoder(
         name=name,
-        weights=Weights.of(warm.encoder, warm.fingerprint())
+        variables=warm.encoder
         if warm
-        else Weights.named(name, source, image_size=config.image_size, seed=config.seed),
-        image_size=config.image_size,
-        crop_fraction=config.views.crop_fraction,
+        else load_variables(name, weights, image_size=size, seed=config.seed),
+        fingerprint=warm.fingerprint() if warm else weights_fingerprint(name, weights, config.seed),
+        image_size=size,
+        crop_fraction=config.views.crop_fraction if is_main else 1.0,
         crops_wide=True,
-        views=config.views.test,
-        fast_resize=config.views.fast_resize,
+        views=config.views.test if is_main else encoder_spec(name).views,
         precision=config.precision,
     )
 
 
-def recipe_encoders(config: ConfigDict, main: FrozenEncoder) -> tuple[FrozenEncoder, ...]:
-    """The partner comes first, since name vectors stand for the first channels."""
-    main, name = dataclasses.replace(main, crops_wide=False), config.partner.name
-    if name == "none":
-        return (main,)
-    size = nearest_image_size(name, config.image_size)
-    partner = dataclasses.replace(
-        main,
-        name=name,
-        weights=Weights.named(name, config.partner.weights, image_size=size, seed=config.seed),
-        image_size=size,
-        crop_fraction=1.0,
-        views=("whole",),
-    )
-    return partner, main
-
-
-def acuities(encoders: Sequence[FrozenEncoder]) -> np.ndarray:
-    """SigLIP 2 has only ever seen one size, and loses much below it. DINOv2 has seen many."""
-    sizes = [one.image_size if one.name == NAME_ENCODER else _SIGLIP_SIZE for one in encoders]
-    return np.minimum(np.array(sizes) / _SIGLIP_SIZE, 1)
-
-
 def encode_sets(
-    encoders: Sequence[FrozenEncoder],
-    sets: Sets,
-    views: ConfigDict,
-    also: Sequence[Product],
-    *,
-    skims: bool,
-) -> tuple[DiskRows, tuple[int, ...], np.ndarray]:
-    """Features [N, D] as `Rows` holds them, each encoder's width, and bool[N]: the readable.
-
-    The products in `also` are cached on the way. With `skims`, the partner's channels of the web
-    files are zeros, for `skim` to fill in.
-    """
-    widths = tuple(encoder.whole.output.shape[-1] for encoder in encoders)
+    plan: Plan, encoders: Sequence[FrozenEncoder], sets: Sets, also: Sequence[Product] = ()
+) -> Encoded:
+    """What the encoders make of the images. No class has a name yet. `also` is as in `sweep`."""
     readable = []
 
     def chunks() -> Iterator[np.ndarray]:
         for role, images in sets.by_role.items():
-            first = int(skims and role == Role.WEB)
-            title = f"{'Skimming' if first else 'Encoding'} {_TITLES[role]}"
-            wanted, width = _wanted(encoders, role, views)[first:], sum(widths[first:])
-            for features, is_read in _encode_images(wanted, width, images, title, also):
-                readable.append(is_read)
-                yield np.pad(features, ((0, 0), (sum(widths[:first]), 0)))
+            own = [_for_role(plan, encoder, role) for encoder in encoders]
+            for chunk in _encode_images(own, images, f"Encoding {_TITLES[role]}", also):
+                readable.append(chunk[:, -1] > 0)
+                yield chunk[:, :-1]
 
+    widths, specs = [one.width for one in encoders], [encoder_spec(one.name) for one in encoders]
     features = DiskRows.collect(chunks(), sum(widths), np.float16)
-    return features, widths, np.concatenate(readable)
+    sizes = np.array([one.image_size for one in encoders])
+    return Encoded(
+        features=features,
+        widths=np.array(widths),
+        acuity=np.minimum(sizes / [spec.only_size for spec in specs], 1),
+        readable=np.concatenate(readable),
+        names=np.zeros((len(sets.class_names), sum(widths)), np.float32),
+        unwanted=np.zeros((0, sum(widths)), np.float32),
+    )
 
 
-def encode_with_partner(
-    encoders: Sequence[FrozenEncoder],
-    web: ImageSet,
-    views: ConfigDict,
-    rows: np.ndarray,
-    title: str,
-) -> Iterator[Chunk]:
-    wanted, (width,) = _wanted(encoders, Role.WEB, views)[:1], encoders[0].whole.output.shape
-    return _encode_images(wanted, width, web.take(rows), title)
+def with_adapted(frozen: Encoded, adapted: Encoded) -> Encoded:
+    """The features side by side."""
+    pairs = zip(in_chunks(frozen.features), in_chunks(adapted.features), strict=True)
+    widths, more = np.append(frozen.widths, adapted.widths), ((0, 0), (0, adapted.widths.sum()))
+    return frozen._replace(
+        features=DiskRows.collect(map(np.hstack, pairs), widths.sum(), np.float16),
+        widths=widths,
+        acuity=np.append(frozen.acuity, adapted.acuity),
+        readable=frozen.readable & adapted.readable,
+        names=np.pad(frozen.names, more),
+        unwanted=np.pad(frozen.unwanted, more),
+        is_adapted=True,
+    )
 
 
-def _wanted(encoders: Sequence[FrozenEncoder], role: Role, views: ConfigDict) -> Wanted:
-    """The last encoder sees real photos in `views.shots`, and web files in the first of those."""
-    wanted = []
-    for encoder in encoders:
-        own = views.shots if encoder is encoders[-1] else encoder.views
-        if role == Role.WEB:
-            wanted.append((encoder.quick if views.quick else encoder.whole, own[:1]))
-        else:
-            wanted.append((encoder.whole, own))
-    return wanted
+def save_encoded(encoded: Encoded, run: Path) -> None:
+    save_archive(run / FILE, encoded._asdict())
+
+
+def load_encoded(run: Path) -> Encoded | None:
+    """It leaves no file of the run open, which on Windows could then not be replaced."""
+    if not (path := locate(run, FILE)).exists():
+        return None
+    try:
+        with np.load(path) as arrays:
+            rest = {name: arrays[name][()] for name in arrays if name != "features"}
+        return Encoded(features=DiskRows.from_archive(path, "features"), **rest)
+    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise FoproError(f"{path} is damaged. Run again with --overwrite.") from error
+
+
+def _for_role(plan: Plan, encoder: FrozenEncoder, role: Role) -> FrozenEncoder:
+    """The config's `encoder` sees real photos in `views.shots`. A web file gets the first view."""
+    config = plan.config
+    views = config.views.shots if encoder.name == config.encoder.name else encoder.views
+    if role != Role.WEB:
+        return dataclasses.replace(encoder, views=views)
+    is_quick = config.views.quick and not plan.is_paper
+    return dataclasses.replace(encoder, views=views[:1], is_quick=is_quick)
 
 
 def _encode_images(
-    wanted: Wanted, width: int, images: ImageSet, title: str, also: Sequence[Product] = ()
-) -> Iterator[Chunk]:
-    """Each host encodes its share of the images, and gets everyone's features, in order."""
-    own = embed_together(wanted, images.take(hosts.own_rows(len(images))), title, also=also)
+    encoders: Sequence[FrozenEncoder], images: ImageSet, title: str, also: Sequence[Product]
+) -> Iterator[np.ndarray]:
+    """Each host encodes its share of the images, and gets everyone's features, in order.
+
+    One more channel says whether the image could be read.
+    """
+    width = sum(encoder.width for encoder in encoders) + 1
+    own = encode_photos(encoders, hosts.own_images(images), title, also=also)
 
     def marked() -> Iterator[np.ndarray]:
-        """One more channel tells the other hosts whether the image could be read."""
         while block := list(itertools.islice(own, _BLOCK)):
-            rows = np.zeros((len(block), width + 1), np.float32)
+            rows = np.zeros((len(block), width), np.float16)
             rows[:, -1] = is_read = [isinstance(outputs, list) for outputs in block]
             if parts := list(zip(*itertools.compress(block, is_read), strict=True)):
-                means = [np.stack(part, dtype=np.float32).mean(axis=1) for part in parts]
-                rows[is_read, :-1] = side_by_side(means)
-            yield from rows.astype(np.float16)
+                rows[is_read, :-1] = join_features(encoders, list(map(np.stack, parts)))
+            yield from rows
 
-    for chunk in hosts.exchange_rows(marked(), len(images), (width + 1,), np.float16):
-        yield Chunk(chunk[:, :-1], chunk[:, -1] > 0)
-
-
-def embed_on_all_hosts(
-    embedder: Embedder, images: ImageSet, views: tuple[str, ...], description: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each host embeds its share of the images, and gets them all."""
-    count = len(images)
-    outputs, readable = embedder.embed(images.take(hosts.own_rows(count)), views, description)
-    return hosts.all_rows(outputs, count), hosts.all_rows(readable, count)
+    return hosts.exchange_rows(marked(), len(images), (width,), np.float16)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from fopro_jax.config import load_config
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.sources import Source, open_source
@@ -16,12 +15,17 @@ from fopro_jax.errors import FoproError, first_few
 from fopro_jax.features.frozen import FrozenEncoder, encode_photos
 from fopro_jax.formats.feature_files import SPLITS, FeatureSet, save_features
 from fopro_jax.formats.name_maps import class_key, rename
-from fopro_jax.jobs.encoding import main_encoder
+from fopro_jax.jobs.encoding import load_encoder
 from fopro_jax.jobs.settings import complete
+from fopro_jax.jobs.used_keys import refuse_unused
 from fopro_jax.model.storage import load_model
 
 logger = logging.getLogger(__name__)
 
+_READ = (
+    *("encoder.name", "encoder.weights", "seed", "image_size", "precision"),
+    *("views.test", "views.crop_fraction"),
+)
 _SPLIT_FOLDERS = {name: name for name in SPLITS} | {"valid": "val", "validation": "val"}
 
 
@@ -50,12 +54,13 @@ def extract_features(
     texts = rename(class_names, names, must_match=True) if names else class_names
     output.parent.mkdir(parents=True, exist_ok=True)
     if run is None:
-        config = complete(load_config(config) if isinstance(config, str) else config)
+        config = complete(config)
+        refuse_unused(config, lambda key: "" if key in _READ else "`extract` does not read it")
         if config.encoder.weights == "random":
             logger.warning(
                 "The encoder is untrained. Give --config.encoder.weights=FILE or --run RUN."
             )
-        encoder = main_encoder(config)
+        encoder = load_encoder(config, config.encoder.name, config.encoder.weights)
     else:
         encoder = load_model(Path(run).expanduser()).encoders[-1]
 
@@ -124,7 +129,7 @@ def _open_splits(sources: Mapping[str, Source]) -> dict[str, ImageSet]:
 
 def _encode(encoder: FrozenEncoder, images: ImageSet, split: str) -> tuple[np.ndarray, np.ndarray]:
     """The features of the readable images, averaged over the views, and their labels."""
-    features = np.empty((len(images), *encoder.whole.output.shape), np.float32)
+    features = np.empty((len(images), *encoder.shape), np.float32)
     readable = np.zeros(len(images), bool)
     for row, result in enumerate(encode_photos([encoder], images, f"Encoding {split} images")):
         if isinstance(result, UnreadableImage):

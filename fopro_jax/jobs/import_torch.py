@@ -15,14 +15,13 @@ from fopro_jax.encoders.torch_import import Slot, fill_slots
 from fopro_jax.encoders.weights import read_state_dict
 from fopro_jax.errors import FoproError
 from fopro_jax.features.frozen import FrozenEncoder
-from fopro_jax.features.weights import Weights
 from fopro_jax.formats.files import write_json
 from fopro_jax.formats.replacing_runs import remove
 from fopro_jax.jobs import run_folder
 from fopro_jax.jobs.inputs import check_outside
-from fopro_jax.jobs.settings import check_config
-from fopro_jax.jobs.trainer import create_backbone
-from fopro_jax.model.linear_head import LinearHead
+from fopro_jax.jobs.plan import create_backbone
+from fopro_jax.jobs.settings import complete
+from fopro_jax.model.imported import head_of_readout
 from fopro_jax.model.model import Model
 from fopro_jax.model.storage import save_model
 from fopro_jax.training.checkpoints import Checkpoints
@@ -69,22 +68,21 @@ def import_torch(
     layout = _find_layout(state, path)
     is_bcnn = any(key.startswith(f"{layout.trunk}features.") for key in state)
     settings = {"encoder.weights": str(path), **(overrides or {}), "method": layout.method}
-    config = load_config("web_bird" if is_bcnn else "webvision1k", settings)
-    check_config(config)
+    config = complete(load_config("web_bird" if is_bcnn else "webvision1k", settings))
     encoder = from_torch(config.encoder.name, state, layout.trunk)
     heads = _read_heads(state, layout, config, path)
     frozen = FrozenEncoder(
         name=config.encoder.name,
-        weights=Weights.of(on_host(encoder)),
+        variables=on_host(encoder),
         image_size=config.image_size,
         crop_fraction=config.views.crop_fraction,
         crops_wide=True,
         views=config.views.test,
         precision=config.precision,
-        fast_resize=config.views.fast_resize,
     )
     names = _class_names(classes, heads["classifier"]["kernel"].shape[1])
-    model = Model(class_names=names, encoders=(frozen,), head=LinearHead(heads["classifier"]))
+    head, statistics = head_of_readout(heads["classifier"], frozen.max_width)
+    model = Model(class_names=names, encoders=(frozen,), head=head, statistics=statistics)
     metrics = {
         "method": layout.method,
         "encoder": config.encoder.name,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.data.roster import OUTLIER, Role, Roster
+from fopro_jax.data.roster import Role, Roster
 from fopro_jax.data.sources import (
     Located,
     Source,
@@ -74,11 +74,11 @@ class Sets:
             return roster
         return dataclasses.replace(roster, class_weights=self.web.class_weights)
 
-    def check_usable(self, roster: Roster, is_named: Any = False) -> None:
-        """Refuses a run with a class that nothing would teach. `is_named` is bool[C]."""
-        if not np.any(roster.included & roster.web):
+    def check_usable(self, roster: Roster, readable: Any = True, is_named: Any = False) -> None:
+        """Refuses a run with a class that nothing would teach. bool[N], bool[C]."""
+        if not np.any((usable := roster.included & readable) & roster.web):
             raise FoproError(f"{self.web.origin} has no usable image. Check the folder.")
-        taught = roster.labels[roster.included & (roster.web | roster.trusted)]
+        taught = roster.labels[usable & (roster.web | roster.trusted)]
         if len(empty := np.flatnonzero(~(np.isin(range(roster.classes), taught) | is_named))):
             raise FoproError(
                 f"{self.web.origin} has no usable image of "
@@ -106,7 +106,7 @@ class Sets:
             class_names=self.class_names,
             roles=roster.roles,
             paths=[path for images in sets for path in images.paths],
-            labels=np.where(roster.roles == Role.UNLABELLED, OUTLIER, roster.labels),
+            labels=roster.given,
             read_content=functools.cache(lambda row: content_id(*self.locate(row))),
             read_contents=lambda: [content for images in sets for content in content_ids(images)],
         )

@@ -1,18 +1,17 @@
 """RUN/corrections.csv: the user's work, which outlives every rerun."""
 
-import dataclasses
 import functools
 import hashlib
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 import filelock
 import numpy as np
 
-from fopro_jax.data.roster import OUTLIER, Role, Roster
+from fopro_jax.data.roster import Role, Roster
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.files import replacing
+from fopro_jax.jobs.inputs import Sets
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.corrections import (
     Correction,
@@ -91,24 +90,6 @@ def digest(answers: dict[int, int]) -> str:
     return hashlib.sha256(ascii(answers).encode()).hexdigest() if answers else ""
 
 
-def obey(roster: Roster, answers: dict[int, int]) -> Roster:
-    """An unlabelled photo that gets a class becomes a trusted one."""
-    rows, given = np.array(list(answers), int), np.array(list(answers.values()), int)
-    labels, roles, verified, included = map(
-        np.copy, (roster.labels, roster.roles, roster.verified, roster.included)
-    )
-    moved = rows[given != OUTLIER]
-    labels[moved], verified[moved], included[rows[given == OUTLIER]] = (
-        given[given != OUTLIER],
-        True,
-        False,
-    )
-    roles[moved] = np.minimum(roles[moved], Role.TRUSTED)
-    return dataclasses.replace(
-        roster, labels=labels, roles=roles, verified=verified, included=included
-    )
-
-
 def _read(file: Path, run: Path, catalogue: Catalogue, kept: Corrections) -> Corrections:
     """A row with no content is about the picture that the user can have looked at."""
     earlier = {(*key[:2], entry): key for key, entry in kept.items() if key.content}
@@ -129,8 +110,10 @@ def _read(file: Path, run: Path, catalogue: Catalogue, kept: Corrections) -> Cor
     return read_corrections(file, catalogue, seen_at)
 
 
-def check_leaves_images(roster: Roster, answers: dict[int, int], names: Sequence[str]) -> None:
-    left = obey(roster, answers)
+def corrected(sets: Sets, answers: dict[int, int]) -> Roster:
+    """The roster under the answers, unless they leave a class with no image."""
+    roster, names = sets.roster(), sets.class_names
+    left = roster.corrected(answers)
     emptied = np.setdiff1d(
         roster.labels[roster.web], left.labels[left.included & (left.web | left.trusted)]
     )
@@ -139,3 +122,4 @@ def check_leaves_images(roster: Roster, answers: dict[int, int], names: Sequence
         raise FoproError(
             f"The corrections leave no image of {first_few(lacking)}. Keep at least one."
         )
+    return left

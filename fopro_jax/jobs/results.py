@@ -1,22 +1,28 @@
 """Turns what a method concluded into a run's findings, and writes those out."""
 
 import collections
-import dataclasses
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fopro_jax.copies.holding_out import Copies
 from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.roster import Judgement, Role
+from fopro_jax.data.roster import NO_ANSWER, Role
 from fopro_jax.errors import first_few
 from fopro_jax.features.sweep import derive
 from fopro_jax.formats.files import replacing
 from fopro_jax.formats.tables import read_table, write_csv
+from fopro_jax.jobs.copy_search import Search
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.model.evaluation import Evaluation
+from fopro_jax.recipe.concluding import Conclusion
+from fopro_jax.recipe.fitting import Fitted
+from fopro_jax.recipe.rows import Encoded
+from fopro_jax.review.class_summaries import photo_needs
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.layout import Layout
 from fopro_jax.review.report import render_report
@@ -35,38 +41,29 @@ logger = logging.getLogger(__name__)
 _CHANGE_COLUMNS = ("path", "given_label", "old_verdict", "old_label", "verdict", "label")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Conclusion:
-    """What a method says of a run's files. `metrics` are its own, beside those that all have."""
-
-    judgement: Judgement
-    layout: Layout
-    needs: list[tuple[float, str]]
-    to_label: list[int] = dataclasses.field(default_factory=list)
-    metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-
 def gather_findings(
     sets: Sets,
+    search: Search,
+    encoded: Encoded,
     conclusion: Conclusion,
-    answers: dict[int, int],
-    copies: Copies | None,
     evaluations: dict[str, Evaluation],
 ) -> Findings:
-    """`copies` is None if the run did not look for any."""
-    catalogue, layout = sets.catalogue, conclusion.layout
+    (judgement, fitted, to_label), catalogue, copies = conclusion, sets.catalogue, search.copies
+    names, said = sets.class_names, search.roster.answers
+    roles = np.where(encoded.readable, catalogue.roles, -1)
+    layout = Layout.of_sample(encoded.features, roles, judgement.labels, len(names))
+    answers = {row: int(said[row]) for row in np.flatnonzero(said != NO_ANSWER).tolist()}
     why_unreadable = functools.partial(_why_unreadable, sets)
     findings = Findings(
-        class_names=sets.class_names,
+        class_names=names,
         origin=sets.web.origin,
         roles=catalogue.roles,
-        files=give_verdicts(
-            catalogue, conclusion.judgement, answers, copies or Copies(), why_unreadable
-        ),
+        files=give_verdicts(catalogue, judgement, copies or Copies(), why_unreadable),
+        answers=answers,
         closeness=layout.closeness(catalogue.labels),
         marks=layout.draw_map(catalogue.roles, catalogue.labels),
-        needs=conclusion.needs,
-        to_label=conclusion.to_label,
+        needs=photo_needs(names, fitted),
+        to_label=to_label,
         mistakes=evaluations["test"].mistakes() if "test" in evaluations else collections.Counter(),
         metrics={
             f"{name}_{key}": value
@@ -78,8 +75,8 @@ def gather_findings(
     if emptied := emptied_classes(web):
         logger.warning("No web file of %s was kept. Look at those folders.", first_few(emptied))
     findings.metrics.update(
-        conclusion.metrics,
-        classes=len(sets.class_names),
+        describe_fit(fitted, encoded, names),
+        classes=len(names),
         web_images=len(web),
         shots=len(shots),
         unlabelled=len(sets.unlabelled),
@@ -100,6 +97,23 @@ def gather_findings(
             "leaked_shots": [{"path": one.path, "leak": one.leak} for one in shots if one.leak],
         }
     return findings
+
+
+def describe_fit(fitted: Fitted | None, encoded: Encoded, names: Sequence[str]) -> dict[str, Any]:
+    """The metrics that come from the head."""
+    metrics: dict[str, Any] = {}
+    if fitted and (estimate := fitted.estimate):
+        metrics = {
+            "estimated_accuracy": round(estimate.accuracy, 4),
+            "estimated_accuracy_interval": [round(end, 4) for end in estimate.interval],
+            "estimated_from": estimate.photos,
+            "estimated_accuracy_without": {key: round(x, 4) for key, x in estimate.without.items()},
+            "weakest_classes": {names[k]: round(x, 4) for k, x in estimate.weakest().items()},
+        }
+    if fitted and encoded.names.any():
+        unused = np.flatnonzero(~fitted.head.names.any(axis=1))
+        metrics["unused_names"] = [names[label] for label in unused.tolist()]
+    return metrics
 
 
 def write_results(folder: Path, findings: Findings, sets: Sets, run: Path) -> None:

@@ -1,8 +1,9 @@
-"""A finished run under other answers: judged again in memory, or trained again in its folder."""
+"""A finished run under other answers: judged again in memory, or finished again in its folder.
+
+Both go by the features that the run stored. Neither trains an encoder.
+"""
 
 import dataclasses
-import logging
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,90 +12,74 @@ from fopro_jax.copies.search import NO_GROUP
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.files import read_json
 from fopro_jax.formats.replacing_runs import locate
-from fopro_jax.jobs import kept_corrections, run_folder
-from fopro_jax.jobs.default_recipe import conclude
-from fopro_jax.jobs.pipeline import Request, carry_out
+from fopro_jax.jobs import kept_corrections, pipeline, records, run_folder
+from fopro_jax.jobs.copy_search import Search, search_copies
+from fopro_jax.jobs.results import describe_fit
 from fopro_jax.jobs.stored_run import StoredRun
+from fopro_jax.model.storage import load_model
 from fopro_jax.precision import products
-from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.recipe.head import Head
 from fopro_jax.review.findings import Findings
-from fopro_jax.review.verdicts import Verdict, give_verdicts
-
-logger = logging.getLogger(__name__)
-
-
-class Revision(NamedTuple):
-    """The verdicts under `answers`, and what else the method then concludes."""
-
-    answers: dict[int, int]
-    files: list[Verdict]
-    to_label: list[int]
-    metrics: dict[str, Any]
-    head: Head | None = None
-
-    @classmethod
-    def of(cls, run: StoredRun) -> "Revision":
-        return cls(run.answers, run.findings.files, run.findings.to_label, run.findings.metrics)
+from fopro_jax.review.verdicts import give_verdicts
 
 
 def is_revisable(run: StoredRun) -> bool:
-    """A run that trains an encoder or a head by gradients is too slow to redo at a click."""
-    return run.encoded is not None and not run.config.encoder.trained_share
+    """A paper's verdicts come from its training, and format 3 kept no trained features."""
+    if run.encoded is None or run.plan.is_paper:
+        return False
+    return bool(run.encoded.is_adapted or not run.plan.method)
 
 
-def judge_again(run: StoredRun, answers: dict[int, int]) -> Revision:
-    """The verdicts that `train_again` would store. It reads no image, and changes no run."""
-    if run.encoded is None or not is_revisable(run):
-        raise FoproError(
-            "This run trains its network. Run its command again to obey the corrections."
-        )
-    names, before, given = run.findings.class_names, run.findings.files, run.sets.roster()
-    kept_corrections.check_leaves_images(given, answers, names)
-    leaders, test_paths = _stored_copies(run.findings)
-    roster, copies = hold_out(
-        leaders, kept_corrections.obey(given, answers), run.encoded.readable, test_paths, names
+def judge_again(run: StoredRun, answers: dict[int, int]) -> tuple[Findings, Head | None]:
+    """The verdicts and the head that `store_again` would store. It reads no image."""
+    request, learnt = _restore(run, answers)
+    before, names = run.findings, run.findings.class_names
+    leaks = {one.duplicate_group: one.leak for one in before.files if one.leak}
+    leaders = np.array([*(one.duplicate_group or NO_GROUP for one in before.files), *leaks])
+    held = hold_out(leaders, request.roster, learnt.encoded.readable, [*leaks.values()], names)
+    judgement, fitted, to_label = pipeline.conclude(request, learnt, Search(run.catalogue, *held))
+    findings = dataclasses.replace(
+        before,
+        answers=answers,
+        files=give_verdicts(run.catalogue, judgement, held[1], lambda k: before.files[k].reason),
+        to_label=to_label,
+        metrics=describe_fit(fitted, learnt.encoded, names),
     )
-    conclusion, fitted = conclude(
-        *(run.encoded, run.catalogue, roster, answers, copies.groups),
-        Settings(*(run.config.calibrated[key] for key in Settings._fields)),
-        classifies=run.record["job"] == "train",
-    )
-    files = give_verdicts(
-        run.catalogue, conclusion.judgement, answers, copies, lambda row: before[row].reason
-    )
-    head = fitted.head if fitted else None
-    return Revision(answers, files, conclusion.to_label, conclusion.metrics, head)
+    return findings, fitted.head if fitted else None
 
 
-def train_again(run: StoredRun, answers: dict[int, int]) -> None:
-    """Replaces the run as its own command would, on the files that it judged."""
-    sets, asked = dataclasses.replace(run.sets, tests=run.open_tests()), run.record["asked"]
+def store_again(run: StoredRun, answers: dict[int, int]) -> None:
+    """Replaces the run's verdicts and model, on the files that it judged."""
+    request, learnt = _restore(run, answers)
+    sets = dataclasses.replace(run.sets, tests=run.open_tests())
     pairs = zip(run.findings.files, sets.catalogue.contents, strict=True)
     if changed := [one.path for one, content in pairs if one.content != content]:
         raise FoproError(
             f"Pictures have changed or moved since the run, such as {first_few(changed, 1)}. Run "
             "its command again, which obeys your corrections."
         )
-    obeying = {"corrections": kept_corrections.digest(answers)}
-    if read_json(locate(run.folder, "config.json")) | obeying != run.record | obeying:
-        raise FoproError(f"Another command has changed {run.folder}. Apply your corrections again.")
-    request = Request(
-        classifies=run.record["job"] == "train",
-        config=run.config,
-        sets=sets,
-        answers=answers,
-        meanings=asked["names"] or sets.class_names,
-        unwanted=asked["unwanted"],
-    )
-    with run_folder.claim(run.folder, run.record | obeying, overwrite=False) as claim:
-        if claim.folder:
-            with products(run.config.precision):
-                carry_out(request, claim.folder, run.folder)
+    # If the digest stays, the run's command sees that its encoder has yet to learn from them.
+    obeying = {} if run.plan.method else {"corrections": kept_corrections.digest(answers)}
+    with run_folder.revise(run.folder, run.record | obeying) as folder:
+        now = records.upgraded(read_json(locate(run.folder, "config.json")))
+        if records.differences(now, run.record | obeying).keys() - obeying.keys():
+            raise FoproError(f"Another command has changed {run.folder}. Apply again.")
+        if request.classifies:
+            learnt = learnt._replace(encoders=load_model(run.folder).encoders)
+        with products(run.plan.config.precision):
+            search = search_copies(sets, request.roster, run.plan.config.find_copies)
+            request = dataclasses.replace(request, sets=sets)
+            pipeline.finish(request, learnt, search, folder, run.folder)
 
 
-def _stored_copies(findings: Findings) -> tuple[np.ndarray, list[str]]:
-    """Each file's group and then that of each copied test image, and those images' paths."""
-    leaks = {one.duplicate_group: one.leak for one in findings.files if one.leak}
-    groups = [one.duplicate_group or NO_GROUP for one in findings.files]
-    return np.array([*groups, *leaks]), list(leaks.values())
+def _restore(run: StoredRun, answers: dict[int, int]) -> tuple[pipeline.Request, pipeline.Learnt]:
+    if run.encoded is None or not is_revisable(run):
+        raise FoproError(
+            "This run's verdicts come from its training. Run its command again to obey the "
+            "corrections."
+        )
+    roster = kept_corrections.corrected(run.sets, answers)
+    classifies = run.record["job"] == "train"
+    request = pipeline.Request(plan=run.plan, classifies=classifies, sets=run.sets, roster=roster)
+    training = {key: run.findings.metrics[key] for key in pipeline.UNTRAINED}
+    return request, pipeline.Learnt((), run.encoded, training)

@@ -4,11 +4,10 @@ No work in it is removed before the run that replaces it is whole.
 """
 
 import contextlib
-import dataclasses
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 
@@ -17,6 +16,7 @@ from fopro_jax.formats.files import FORMAT_VERSION, check_format, read_json, wri
 from fopro_jax.formats.paths import check_utf8
 from fopro_jax.formats.replacing_runs import NEXT, finish_publishing, publish, remove
 from fopro_jax.jobs import records
+from fopro_jax.jobs.plan import RECIPE
 from fopro_jax.training.checkpoints import saved_steps
 
 logger = logging.getLogger(__name__)
@@ -29,15 +29,14 @@ OURS = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """`folder` is where to write, or None if the run is finished.
 
-    A run that an earlier release began goes on with its `earlier_settings`.
+    A run that an earlier release began goes on under its `stored` record.
     """
 
     folder: Path | None
-    earlier_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    stored: records.Record | None = None
 
 
 @contextlib.contextmanager
@@ -46,26 +45,24 @@ def claim(run: Path, record: records.Record, overwrite: bool) -> Iterator[Claim]
 
     If other work is there, this run is built beside it, and takes its place when the block ends.
     """
-    check_utf8(run).mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(run / ".lock").acquire(timeout=0)
-    except filelock.Timeout as error:
-        raise FoproError(
-            f"Another run is using {run}. Wait for it, or choose another --workdir."
-        ) from error
-    with lock:
-        finish_publishing(run)
+    with _locked(run):
         record = records.as_json({"format_version": FORMAT_VERSION, **record})
         stored, is_finished = _stored_record(run), (run / "metrics.json").exists()
-        changed = {} if stored is None else records.differences(stored, record)
         if stored is None or not (is_finished or _has_work(run, stored)):
             yield _start(run, record)
+            return
+        changed = records.differences(stored, record)
+        is_old = stored["format_version"] < FORMAT_VERSION
+        has_same_data = not any(key.startswith(("inputs.", "corrections")) for key in changed)
+        if is_old and has_same_data and not (is_finished or overwrite):
+            # The command's config may since have come to mean something else.
+            logger.info("An earlier release began %s. It goes on with the settings of then.", run)
+            yield Claim(run, stored)
         elif not changed and not (overwrite and is_finished):
             # The same unfinished run goes on even with `overwrite`: it would end the same.
-            earlier = records.earlier_settings(stored, record)
-            if is_finished and stored["format_version"] < FORMAT_VERSION:
+            if is_finished and is_old:
                 logger.info("An earlier release made %s. --overwrite trains it anew.", run)
-            yield Claim(None) if is_finished else _resume(run, earlier)
+            yield Claim(None if is_finished else run)
         else:
             staged = _stored_record(run / NEXT)
             is_begun = staged is not None and not records.differences(staged, record)
@@ -77,28 +74,44 @@ def claim(run: Path, record: records.Record, overwrite: bool) -> Iterator[Claim]
                 )
             if not overwrite:
                 logger.info("Updating %s: %s.", run, "; ".join(changed.values()))
-            if staged and is_begun:
-                yield _resume(run / NEXT, records.earlier_settings(staged, record))
-            else:
-                yield _start(run / NEXT, record)
+            yield Claim(run / NEXT) if is_begun else _start(run / NEXT, record)
             publish(run, OURS)
+
+
+@contextlib.contextmanager
+def revise(run: Path, record: records.Record) -> Iterator[Path]:
+    """Where to write what replaces the run's results. What its trainer wrote stays."""
+    with _locked(run):
+        _start(run / NEXT, {**record, "format_version": FORMAT_VERSION})
+        yield run / NEXT
+        publish(run, [name for name in OURS if name not in ("checkpoints", "logs")])
+
+
+@contextlib.contextmanager
+def _locked(run: Path) -> Iterator[None]:
+    check_utf8(run).mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(run / ".lock").acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise FoproError(
+            f"Another run is using {run}. Wait for it, or choose another --workdir."
+        ) from error
+    with lock:
+        finish_publishing(run)
+        remove([*run.glob(".model.*.partial"), *run.glob(f"{NEXT}/.model.*.partial")])
+        yield
 
 
 def _start(folder: Path, record: records.Record) -> Claim:
     folder.mkdir(exist_ok=True)
     remove(folder / name for name in reversed(OURS[1:]))
     write_json(folder / "config.json", record)
-    return _resume(folder, {})
-
-
-def _resume(folder: Path, earlier_settings: dict[str, Any]) -> Claim:
-    remove(folder.glob(".model.*.partial"))
-    return Claim(folder, earlier_settings)
+    return Claim(folder)
 
 
 def _has_work(run: Path, stored: records.Record) -> bool:
     """Format 1's default recipe wrote checkpoints that nothing can go on from."""
-    if stored["format_version"] == 1 and stored["method"] == "fopro":
+    if stored["format_version"] == 1 and stored["method"] == RECIPE:
         return False
     return (run / "model").exists() or bool(saved_steps(run / "checkpoints"))
 
@@ -115,4 +128,4 @@ def _stored_record(run: Path) -> dict[str, Any] | None:
             "Choose another --workdir."
         )
     check_format(stored["format_version"], run)
-    return stored
+    return records.upgraded(stored)

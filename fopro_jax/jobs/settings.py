@@ -1,23 +1,25 @@
 """Refuses a training config that cannot work, before any work is done."""
 
+import functools
 import math
-from pathlib import Path
 from typing import Any
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
-from fopro_jax.config import flatten, load_config, override
+from fopro_jax.config import flatten, load_config, unknown_key
 from fopro_jax.data.augment import OPS
 from fopro_jax.data.views import FIXED_VIEWS
-from fopro_jax.encoders.names import NAME_ENCODER
-from fopro_jax.encoders.registry import check_image_size, nearest_image_size
+from fopro_jax.encoders.registry import check_image_size
 from fopro_jax.errors import FoproError
+from fopro_jax.jobs.plan import RECIPE, Plan
+from fopro_jax.jobs.used_keys import refuse_unused, why_unused
 from fopro_jax.precision import PRECISIONS
+from fopro_jax.webly import meta_baseline
 from fopro_jax.webly.methods import METHODS
 from fopro_jax.webly.optimizers import OPTIMIZERS
 
-RECIPE = "fopro"
+_EPISODIC = [f"episodic.{key}" for key in meta_baseline.Settings._fields]
 _CHOICES: dict[str, Any] = {
     "method": METHODS,  # And RECIPE.
     "parallel": ("jit", "pmap"),
@@ -52,16 +54,42 @@ _RANGES = {
     "fopro.beta": (0, 1),
     "fopro.gamma": (0, 1),
     "fopro.web_anchors": (1, math.inf),
-    "calibrated.ridge": (0.01, math.inf),
+    "recipe.ridge": (0.01, math.inf),
     "epoch_share": (0.001, 1),
     "baselines.cleannet.references": (1, math.inf),
 }
 _BASELINE_SHARES = ("warm_up", "threshold", "drop_rate", "percentile")
 
 
-def check_config(config: ConfigDict) -> None:
+def plan_run(config: str | ConfigDict) -> Plan:
+    """Refuses a config that cannot work, or that sets a key which its run would not read."""
+    plan = Plan.of(complete(config))
+    refuse_unused(plan.config, functools.partial(why_unused, plan))
+    return plan
+
+
+def complete(config: str | ConfigDict) -> ConfigDict:
+    """A checked copy, with defaults for the keys that it lacks."""
+    config = load_config(config) if isinstance(config, str) else config
     if "epochs" not in config:
         raise FoproError("This config is not one for training. Try --config default.")
+    defaults, given = flatten_dict(load_config().to_dict()), flatten_dict(config.to_dict())
+    config = ConfigDict(unflatten_dict(defaults | given)).lock()
+    _check_values(config)
+    # A method of the user's own may read keys of its own.
+    if config.method == RECIPE or METHODS[config.method].__module__.startswith("fopro_jax."):
+        known = [*dict(flatten(load_config(config.preset).to_dict())), "shots", *_EPISODIC]
+        for key in (key for key, _ in flatten(config.to_dict()) if key not in known):
+            raise unknown_key(key, known)
+    return config
+
+
+def _check_values(config: ConfigDict) -> None:
+    if config.method == "fopro":
+        raise FoproError(
+            "method=fopro is now method=recipe, as it is our default recipe and not FoPro. For "
+            "FoPro as published, use method=fopro_paper."
+        )
     for key, setting in flatten(config.to_dict()):
         for value in setting if isinstance(setting, tuple) else (setting,):
             is_share = key.startswith("baselines.") and key.endswith(_BASELINE_SHARES)
@@ -84,39 +112,8 @@ def check_config(config: ConfigDict) -> None:
     if not config.views.test or not config.views.shots:
         raise FoproError("Config keys 'views.test' and 'views.shots' each need at least one view.")
     check_image_size(config.encoder.name, config.image_size)
-    if config.partner.name not in ("auto", "none"):
-        nearest_image_size(config.partner.name, config.image_size)  # Refuses an unknown name.
-
-
-def complete(config: ConfigDict) -> ConfigDict:
-    """A checked copy, with `partner.name` decided, and defaults for keys that it is too old for."""
-    if "epochs" in config:
-        settings = flatten_dict(load_config().to_dict()) | flatten_dict(config.to_dict())
-        config = ConfigDict(unflatten_dict(settings))
-    check_config(config)
-    partner, encoder = config.partner.name, config.encoder
-    if partner == "auto":
-        is_default = (encoder.name, encoder.weights, config.warm_start) == (
-            "dinov2_small",
-            "pretrained",
-            "",
-        )
-        partner = NAME_ENCODER if is_default or config.partner.weights != "pretrained" else "none"
-    return override(config, {"partner.name": partner if config.method == RECIPE else "none"})
-
-
-def text_weights(config: ConfigDict) -> str:
-    """Where the weights that read names are, or "" if this config reads none."""
-    first = config.encoder if config.partner.name == "none" else config.partner
-    reads = config.method == RECIPE and config.partner.reads_names and first.name == NAME_ENCODER
-    if not reads or first.weights == "random":
-        return ""
-    return str(Path(first.weights).resolve()) if Path(first.weights).is_file() else first.weights
-
-
-def trainer_method(config: ConfigDict) -> str:
-    """The default recipe hands its cleaned files to the paper's method."""
-    return "fopro_paper" if config.method == RECIPE else config.method
+    if not config.encoders:
+        raise FoproError("Config key 'encoders' needs at least one, such as dinov2_small.")
 
 
 def shot_count(config: ConfigDict, shots: int | None) -> int | None:

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from fopro_jax.config import flatten, load_config, override
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
-from fopro_jax.data.roster import OUTLIER, Role
+from fopro_jax.data.roster import Role
 from fopro_jax.data.sources import Source, open_source
 from fopro_jax.data.stores import Files
 from fopro_jax.errors import FoproError
@@ -21,11 +19,13 @@ from fopro_jax.features.contents import content_of
 from fopro_jax.formats.files import check_format, read_json
 from fopro_jax.formats.paths import existing_path
 from fopro_jax.formats.replacing_runs import locate
-from fopro_jax.jobs.default_recipe import Encoded
+from fopro_jax.jobs import records
+from fopro_jax.jobs.encoding import load_encoded
 from fopro_jax.jobs.inputs import Sets, recorded_source
+from fopro_jax.jobs.plan import Plan
+from fopro_jax.recipe.rows import Encoded
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.findings import Findings
-from fopro_jax.review.verdicts import CORRECTED
 
 logger = logging.getLogger(__name__)
 
@@ -60,9 +60,9 @@ class StoredRun:
             raise FoproError(f"{folder} has no {unknown[0]} images. Leave that option out.")
         return cls(
             folder=folder,
-            record=record,
+            record=records.upgraded(record),
             findings=findings,
-            encoded=Encoded.load(folder),
+            encoded=load_encoded(folder),
             moved=moved,
         )
 
@@ -71,20 +71,8 @@ class StoredRun:
         return self.findings.catalogue()
 
     @functools.cached_property
-    def config(self) -> ConfigDict:
-        defaults, stored = load_config(), dict(flatten(self.record))
-        keys = (key for key, _ in flatten(defaults.to_dict()) if key in stored)
-        return override(defaults, {key: stored[key] for key in keys})
-
-    @functools.cached_property
-    def answers(self) -> dict[int, int]:
-        """The corrections that its verdicts obey, by row."""
-        label_of = {name: label for label, name in enumerate(self.findings.class_names)}
-        return {
-            row: label_of.get(one.label, OUTLIER)
-            for row, one in enumerate(self.findings.files)
-            if one.reason == CORRECTED
-        }
+    def plan(self) -> Plan:
+        return Plan.of(records.config_of(self.record))
 
     @functools.cached_property
     def sets(self) -> Sets:

@@ -8,24 +8,25 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fopro_jax.config import load_config, override
 from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import Source
-from fopro_jax.errors import FoproError
+from fopro_jax.errors import FoproError, explaining_memory
+from fopro_jax.features.frozen import feature_width
 from fopro_jax.formats.files import read_json
 from fopro_jax.formats.name_maps import rename
-from fopro_jax.jobs import default_recipe, kept_corrections, run_folder
+from fopro_jax.jobs import kept_corrections, records, run_folder
 from fopro_jax.jobs.inputs import Sets, check_outside, open_sets
 from fopro_jax.jobs.pipeline import Request, carry_out
-from fopro_jax.jobs.settings import RECIPE, complete, shot_count, text_weights, trainer_method
-from fopro_jax.jobs.trainer import create_backbone
+from fopro_jax.jobs.plan import Plan, create_backbone
+from fopro_jax.jobs.settings import plan_run, shot_count
 from fopro_jax.precision import products
 from fopro_jax.review.corrections import Corrections, answers
 from fopro_jax.training import hosts
-from fopro_jax.training.devices import explaining_memory
 from fopro_jax.webly.methods import METHODS
 
 logger = logging.getLogger(__name__)
+
+_MAX_WIDTH, _MAX_CLASSES, _MAX_IMAGES = 8192, 5000, 5_000_000
 
 
 def train(
@@ -101,26 +102,27 @@ def _run(
     corrections: str | Path | None,
     overwrite: bool,
 ) -> dict[str, Any]:
-    config = complete(load_config(config) if isinstance(config, str) else config)
-    run, shots = Path(workdir).expanduser(), shot_count(config, shots)
+    plan = plan_run(config)
+    run, shots = Path(workdir).expanduser(), shot_count(plan.config, shots)
     unwanted = [unwanted] if isinstance(unwanted, str) else list(unwanted)
-    _check_options(job, config, sources.get("unlabelled"), names, unwanted)
+    _check_options(job, plan, sources.get("unlabelled"), names, unwanted)
     check_outside(run, *sources.values())
     with contextlib.ExitStack() as claimed:
         with hosts.together():
             tests = {name: sources.get(name) for name in ("test", "web_test")}
             sets = open_sets(
-                *(sources["web"], sources["real"], tests, shots, config.shot_seed),
+                *(sources["web"], sources["real"], tests, shots, plan.config.shot_seed),
                 unlabelled=sources.get("unlabelled"),
                 names=names,
                 fewest_classes=1 if job == "clean" else 2,
             )
-            _check_size(config, sets.roster())
+            _check_size(plan, sets.roster())
             meanings = rename(sets.class_names, names, must_match=True) if names else None
             given, said = _gather_corrections(run, corrections, sets)
+            roster = kept_corrections.corrected(sets, said) if said else sets.roster()
             claim = run_folder.Claim(None)
             if hosts.is_first():
-                record = config.to_dict() | {
+                record = plan.config.to_dict() | {
                     "job": job,
                     "asked": {"shots": shots, "names": meanings, "unwanted": unwanted},
                     "inputs": sets.describe(),
@@ -129,48 +131,54 @@ def _run(
                 claim = claimed.enter_context(run_folder.claim(run, record, overwrite))
                 if given or (said and claim.folder):
                     kept_corrections.keep(run, sets.catalogue, given, rewrite=bool(claim.folder))
-        is_finished, earlier = hosts.from_first(lambda: (not claim.folder, claim.earlier_settings))
+        is_finished, stored = hosts.from_first(lambda: (not claim.folder, claim.stored))
         if is_finished:
             logger.info("%s is already finished.", run)
         else:
             request = Request(
+                plan=Plan.of(records.config_of(stored)) if stored else plan,
                 classifies=job == "train",
-                config=override(config, earlier),
                 sets=sets,
-                answers=said,
+                roster=roster,
                 meanings=meanings or sets.class_names,
                 unwanted=unwanted,
             )
-            with explaining_memory(), products(config.precision):
+            advice = "Close other programs, or use --config light, which has fewer features."
+            with explaining_memory(advice), products(request.plan.config.precision):
                 carry_out(request, claim.folder or run, run)
         return hosts.from_first(lambda: read_json((claim.folder or run) / "metrics.json"))
 
 
-def _check_options(
-    job: str, config: ConfigDict, unlabelled: Any, names: Any, unwanted: list[str]
-) -> None:
-    is_frozen_recipe = config.method == RECIPE and not config.encoder.trained_share
-    if (job == "clean" or unlabelled is not None) and not is_frozen_recipe:
+def _check_options(job: str, plan: Plan, unlabelled: Any, names: Any, unwanted: list[str]) -> None:
+    if (job == "clean" or unlabelled is not None) and plan.is_paper:
         raise FoproError(
-            f"{'`clean`' if job == 'clean' else '--unlabelled'} needs the default method and "
-            "frozen encoders. Leave out --config, or use --config light."
+            f"{'`clean`' if job == 'clean' else '--unlabelled'} needs method=recipe, and this "
+            f"config's is {plan.method}. Leave out --config, or use light or finetune."
         )
-    if (names or unwanted) and not text_weights(config):
+    if (names or unwanted) and not plan.text:
         raise FoproError(
             f"{'--names' if names else '--not'} needs an encoder that reads words, and this config "
-            "has none. Use the default config, or pass --config.partner.name=siglip2_base."
+            "has none. Use the default config, or pass --config.encoders=siglip2_base,encoder."
         )
     if not all(text.strip() for text in unwanted):
         raise FoproError('--not takes a description, such as --not "a cooked dish".')
 
 
-def _check_size(config: ConfigDict, roster: Roster) -> None:
+def _check_size(plan: Plan, roster: Roster) -> None:
     """Before any image is read."""
-    backbone = create_backbone(config)
-    if config.method == RECIPE:
-        default_recipe.check_size(roster, backbone.width)
-    if config.method != RECIPE or backbone.trains:
-        METHODS[trainer_method(config)].check_size(backbone, roster)
+    config, names = plan.config, [name for name, _ in plan.frozen]
+    if plan.method:
+        METHODS[plan.method].check_size(create_backbone(config), roster)
+        names.append(config.encoder.name)
+    width = sum(feature_width(name, config.image_size) for name in names)
+    is_too_large = width > _MAX_WIDTH or roster.classes > _MAX_CLASSES or len(roster) > _MAX_IMAGES
+    if is_too_large and not plan.is_paper:
+        raise FoproError(
+            f"The default recipe takes up to {_MAX_WIDTH:,} features, {_MAX_CLASSES:,} classes "
+            f"and {_MAX_IMAGES:,} images; this run has {width:,} features, {roster.classes:,} "
+            f"classes and {len(roster):,} images. Use fewer encoders, or "
+            "--config.method=fopro_paper."
+        )
 
 
 def _gather_corrections(
@@ -187,6 +195,4 @@ def _gather_corrections(
         kept_corrections.read_kept(run, catalogue), given, catalogue
     )
     kept_corrections.warn_of_unused(corrections, catalogue)
-    said = answers(corrections, catalogue)
-    kept_corrections.check_leaves_images(sets.roster(), said, sets.class_names)
-    return given, said
+    return given, answers(corrections, catalogue)

@@ -34,11 +34,13 @@ class WarmStart(NamedTuple):
         return f"run-{digest.hexdigest()[:20]}"
 
 
-def load_warm_start(config: ConfigDict, class_names: tuple[str, ...]) -> WarmStart:
+def load_warm_start(config: ConfigDict, class_names: tuple[str, ...]) -> WarmStart | None:
     """The encoder of the run `config.warm_start`, and its heads if the method is the same.
 
     Heads with a row for each class also need the same classes.
     """
+    if not config.warm_start:
+        return None
     run = Path(config.warm_start).expanduser()
     if run.is_file():
         raise FoproError(
@@ -46,7 +48,7 @@ def load_warm_start(config: ConfigDict, class_names: tuple[str, ...]) -> WarmSta
             "import-torch`, or take only its encoder with --config.encoder.weights."
         )
     model = load_model(run)
-    encoder = next((one for one in model.encoders if one.name == config.encoder.name), None)
+    encoder = next((one for one in model.encoders[::-1] if one.name == config.encoder.name), None)
     if encoder is None:
         name = model.encoders[-1].name
         raise FoproError(
@@ -54,9 +56,7 @@ def load_warm_start(config: ConfigDict, class_names: tuple[str, ...]) -> WarmSta
             f"Pass --config.encoder.name={name}."
         )
     stored = read_json(path) if (path := locate(run, "config.json")).exists() else {}
-    # In format 1 the default recipe had heads of its own, under the same names.
-    has_heads = (stored.get("method"), stored.get("format_version")) != ("fopro", 1)
-    is_same_method = has_heads and stored.get("method") == config.method
+    is_same_method = stored.get("method") == config.method
     heads = {
         name: part
         for name, part in (
@@ -65,4 +65,4 @@ def load_warm_start(config: ConfigDict, class_names: tuple[str, ...]) -> WarmSta
         if not name.endswith("encoder")
         and (model.class_names == class_names or not name.endswith(_PER_CLASS))
     }
-    return WarmStart(encoder.weights.variables, heads)
+    return WarmStart(encoder.variables, heads)

@@ -20,7 +20,6 @@ from fopro_jax.formats.paths import check_unused, check_utf8
 from fopro_jax.model import editing
 from fopro_jax.model.evaluation import Evaluation, top_classes
 from fopro_jax.model.export import write_export
-from fopro_jax.model.linear_head import LinearHead
 from fopro_jax.model.model import Model, Output
 from fopro_jax.model.seen import Seen
 from fopro_jax.model.storage import load_model, save_model
@@ -81,8 +80,8 @@ class Classifier:
         """As `predict`, but yields each answer when it is ready."""
         if top < 1:
             raise FoproError(f"top must be 1 or more, not {top}.")
-        head, items = self.model.head, _listed(images)
-        if unknown and isinstance(head, LinearHead) and not head.knows_unknown:
+        items = _listed(images)
+        if unknown and np.isinf(self.model.head.threshold.mean):
             logger.info("This model came without images, so it never answers unknown.")
         for item, output in zip(items, self._run(items, "Predicting"), strict=True):
             path = item if isinstance(item, Path) else None

@@ -3,18 +3,16 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from fopro_jax.encoders.names import are_meaningful
 from fopro_jax.errors import FoproError, first_few
-from fopro_jax.features.texts import describe
 from fopro_jax.formats.name_maps import class_key
-from fopro_jax.model import atlas
-from fopro_jax.model.linear_head import LinearHead
 from fopro_jax.model.model import REMOVED, Model
-from fopro_jax.recipe import head as heads
-from fopro_jax.recipe.head import Head
+from fopro_jax.recipe.anchoring import Photos, Statistics, anchor
+from fopro_jax.recipe.names import name_fits
 
 logger = logging.getLogger(__name__)
 
@@ -30,30 +28,25 @@ def find_class(model: Model, name: str) -> int | None:
 
 def add_class(model: Model, name: str, photos: np.ndarray, use_name: bool) -> Model:
     """From features [K, D], of which there may be none, and from the name."""
-    head: Head | LinearHead
-    if isinstance(model.head, Head):
-        vector = _name_vector(model, model.head, name, photos, use_name)
-        larger = heads.add_class(model.head, vector)
-        head = heads.add_photos(larger, len(model.places), photos) if len(photos) else larger
-    else:
-        head = _add_to_atlas(model.head, photos)
-    members = (*model.members, len(model.class_names)) if model.members else ()
-    return dataclasses.replace(
-        model, class_names=(*model.class_names, name), head=head, members=members
-    )
+    if np.isinf(model.head.threshold.mean):
+        logger.warning("This model came without images, so a new class will be rough.")
+    larger = _with_row(model, _name_vector(model, name, photos, use_name), len(model.class_names))
+    larger = dataclasses.replace(larger, class_names=(*model.class_names, name))
+    return _with_photos(larger, photos, np.full(len(photos), len(model.places)))
 
 
 def add_photos(model: Model, place: int, photos: np.ndarray) -> Model:
-    name = model.class_names[place]
     if not len(photos):
+        name = model.class_names[place]
         raise FoproError(f"The model already has the class {name!r}. Give photos to add to it.")
-    head = _recipe_head(model, f"already has the class {name!r}, and cannot take more photos of it")
+    head, own = model.head, np.flatnonzero(model.places == place)
+    if head.readout:  # No photo changes a trained classifier, so they get a prototype beside it.
+        own = own[own >= head.readout["kernel"].shape[1]]
+        if not len(own):
+            return add_photos(_with_row(model, 0 * head.name_centre, place), place, photos)
     # Of classes that were merged, each photo joins the one that it is most like.
-    own = np.flatnonzero(model.places == place)
-    labels = own[head.answer(photos)[0][:, own].argmax(axis=1)]
-    for label in np.unique(labels):
-        head = heads.add_photos(head, label, photos[labels == label])
-    return dataclasses.replace(model, head=head)
+    scores = head.scores(*head.cosines(photos))
+    return _with_photos(model, photos, own[scores[:, own].argmax(axis=1)])
 
 
 def regroup(model: Model, names: Sequence[str], into: str | None) -> Model:
@@ -76,8 +69,10 @@ def regroup(model: Model, names: Sequence[str], into: str | None) -> Model:
 def set_strictness(model: Model, share: float) -> Model:
     if not 0 < share < 1:
         raise FoproError(f"The strictness is a share between 0 and 1, such as 0.1, not {share}.")
-    head = _recipe_head(model, "has a fixed threshold for `unknown`")
-    return dataclasses.replace(model, head=head._replace(strictness=np.array(share, np.float32)))
+    if np.isinf((threshold := model.head.threshold).mean):
+        raise FoproError("This model came without images, so it never answers `unknown`.")
+    threshold = threshold._replace(strictness=np.array(share, np.float32))
+    return dataclasses.replace(model, head=model.head._replace(threshold=threshold, exemplars=None))
 
 
 def _known_class(model: Model, name: str) -> int:
@@ -88,46 +83,54 @@ def _known_class(model: Model, name: str) -> int:
     return place
 
 
-def _recipe_head(model: Model, lack: str) -> Head:
-    if not isinstance(model.head, Head):
-        raise FoproError(
-            f"This model {lack}: it is a trained network, or from release 0.1. Train a model with "
-            "the default config for that."
-        )
-    return model.head
+def _with_row(model: Model, name: np.ndarray, place: int) -> Model:
+    """With one more class of the head, at this place of `class_names`. It has only a name [D]."""
+
+    def grown(rows: np.ndarray, row: Any = 0) -> np.ndarray:
+        return np.insert(rows, len(rows), row, axis=0)
+
+    head, (web, photos) = model.head, model.statistics
+    anchors = head.anchors._replace(
+        prototypes=grown(head.anchors.prototypes), is_lone=grown(head.anchors.is_lone, True)
+    )
+    web = web._replace(counts=grown(web.counts), means=grown(web.means))
+    is_in_order = not model.members and place == len(model.class_names)
+    return dataclasses.replace(
+        model,
+        head=head._replace(
+            anchors=anchors, names=grown(head.names, name), log_priors=grown(head.log_priors)
+        ),
+        statistics=Statistics(web, photos),
+        members=() if is_in_order else (*model.places.tolist(), place),
+    )
 
 
-def _name_vector(
-    model: Model, head: Head, name: str, photos: np.ndarray, use_name: bool
-) -> np.ndarray:
+def _with_photos(model: Model, features: np.ndarray, labels: np.ndarray) -> Model:
+    if not len(features):
+        return model
+    web, photos = model.statistics
+    known = Statistics(web, photos.join(Photos.trusted(features @ model.head.projection, labels)))
+    head = model.head._replace(anchors=anchor(*known))
+    return dataclasses.replace(model, head=head, statistics=known)
+
+
+def _name_vector(model: Model, name: str, photos: np.ndarray, use_name: bool) -> np.ndarray:
     """[D], or zeros if the photos must do alone."""
-    nothing = np.zeros(len(head.projection), np.float32)
-    if not (use_name and model.text_weights and are_meaningful([name])):
+    head, text, nothing = model.head, model.text, np.zeros_like(model.head.name_centre)
+    if not (use_name and text and are_meaningful([name])):
         if not len(photos):
             cause = f"{name!r} looks like an id" if use_name else "its name is not to be used"
-            cause = cause if model.text_weights else "this model reads no names"
+            cause = cause if text else "this model reads no names"
             raise FoproError(f"The new class needs a photo, because {cause}.")
         return nothing
     try:
-        (vector,) = describe([name], model.text_weights, len(nothing))
+        (vector,) = text.describe([name], len(nothing))
     except FoproError as error:
         if not len(photos):
             raise
         logger.warning("Using the photos alone. %s", error)
         return nothing
-    if len(photos) and not heads.name_fits(head, vector, photos):
+    if len(photos) and not name_fits(head, vector, photos):
         logger.info("%r does not describe these photos, so they alone count.", name)
         return nothing
     return vector
-
-
-def _add_to_atlas(head: LinearHead, photos: np.ndarray) -> LinearHead:
-    if not len(photos):
-        raise FoproError("The new class needs a photo, because this model reads no names.")
-    old = head.atlas
-    if old is None:
-        from fopro_jax.model.atlas_fitting import chart_without_data
-
-        logger.warning("This model came without images, so a new class will be rough.")
-        old = chart_without_data(head.readout["kernel"].T)
-    return head._replace(atlas=atlas.add_class(old, np.asarray(atlas.compress(photos))))

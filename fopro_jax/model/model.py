@@ -2,18 +2,18 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fopro_jax.data.images import UnreadableImage
-from fopro_jax.features.frozen import FrozenEncoder, encode_photos
+from fopro_jax.features.frozen import FrozenEncoder, encode_photos, join_features
 from fopro_jax.features.products import Product
 from fopro_jax.features.sweep import Images
-from fopro_jax.model.linear_head import LinearHead
+from fopro_jax.features.texts import TextEncoder
+from fopro_jax.recipe.anchoring import Statistics
 from fopro_jax.recipe.head import Head
-from fopro_jax.vectors import side_by_side
 
 REMOVED = -1
 _CHUNK = 64
@@ -38,6 +38,7 @@ class Model:
     """All that prediction needs.
 
     Attributes:
+        statistics: What editing its classes needs, beside the head.
         members: For each class of the head, its place in `class_names`, or REMOVED. Classes that
             were merged share a place. Empty if they are the same.
         text_weights: Where the weights that read names are, if the first encoder has such a twin.
@@ -45,9 +46,14 @@ class Model:
 
     class_names: tuple[str, ...]
     encoders: tuple[FrozenEncoder, ...]
-    head: Head | LinearHead = dataclasses.field(repr=False)
+    head: Head = dataclasses.field(repr=False)
+    statistics: Statistics = dataclasses.field(repr=False)
     members: tuple[int, ...] = ()
     text_weights: str = ""
+
+    @property
+    def text(self) -> TextEncoder | None:
+        return TextEncoder(self.encoders[0].name, self.text_weights) if self.text_weights else None
 
     @property
     def places(self) -> np.ndarray:
@@ -56,8 +62,8 @@ class Model:
 
     def answer(self, parts: Sequence[Any]) -> Output:
         """From each encoder's features [B, D], in NumPy or JAX."""
-        features = side_by_side(parts) if isinstance(self.head, Head) else parts[0]
-        logits, strangeness = self.head.answer(features, self.places != REMOVED)
+        features = join_features(self.encoders, parts)
+        logits, strangeness = self.head.answer(features, self.places != REMOVED, parts[-1])
         if self.members:
             xp, kept = logits.__array_namespace__(), np.flatnonzero(self.places != REMOVED)
             odds = xp.exp(logits[:, kept] - logits[:, kept].max(axis=1, keepdims=True))
@@ -69,13 +75,7 @@ class Model:
         self, images: Images, description: str, *, also: Sequence[Product] = (), keep: bool = True
     ) -> Iterator[Output | UnreadableImage]:
         """For each image in order, its output or why it cannot be read. See `sweep`."""
-        return self.outputs(encode_photos(self.encoders, images, description, also=also, keep=keep))
-
-    def outputs(
-        self, encoded: Iterable[list[np.ndarray] | UnreadableImage]
-    ) -> Iterator[Output | UnreadableImage]:
-        """As `run`, from what `encode_photos` gave."""
-        remaining = iter(encoded)
+        remaining = encode_photos(self.encoders, images, description, also=also, keep=keep)
         while chunk := list(itertools.islice(remaining, _CHUNK)):
             readable = [one for one in chunk if isinstance(one, list)]
             parts = [np.stack(part) for part in zip(*readable, strict=True)]

@@ -24,12 +24,12 @@ def answers(model: Model, parts: Sequence[jax.Array]) -> dict[str, jax.Array]:
 
 
 def encode(frozen: FrozenEncoder, images: jax.Array) -> jax.Array:
-    """`FrozenEncoder.encode` in JAX. uint8[B, H, W, 3] -> [B, D]."""
+    """`encode_photos` in JAX. uint8[B, H, W, 3] -> [B, D]."""
     encoder = create_encoder(frozen.name)
     settings = frozen.image_size, frozen.crop_fraction, encoder.resampling, frozen.crops_wide
     views = jnp.concatenate([fixed_view(images, name, *settings) for name in frozen.views])
     with portable():
-        features: Any = encoder.apply(frozen.weights.variables, encoder.normalize(views))
+        features: Any = encoder.apply(frozen.variables, encoder.normalize(views))
     return features.reshape(len(frozen.views), images.shape[0], -1).mean(axis=0)
 
 

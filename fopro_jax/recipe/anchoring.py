@@ -1,21 +1,23 @@
 """Moves the web's prototypes to the real world, as far as real photos show that it differs.
 
 This is FoPro's Eq 4 with the web's class means as the prior.
-Shapes: B queries, S photos, C classes, D channels, r nuisance directions.
+Shapes are as in `head`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fopro_jax.recipe.by_class import class_sums
+from fopro_jax.recipe.head import Anchors, damp
 from fopro_jax.vectors import unit_rows
 
 _MOST_STRAYS = 1024
+_FAIRNESS_PER_PHOTO = 8  # One photo of each folder leaves a lone class a ninth of its advantage.
 
 
 class Settings(NamedTuple):
-    """The config's `calibrated` section, which explains each."""
+    """The config's `recipe` section, which explains each."""
 
     ridge: float
     shift: bool
@@ -39,6 +41,10 @@ class Photos(NamedTuple):
     labels: np.ndarray  # int[S]
     weights: np.ndarray  # [S]
 
+    @classmethod
+    def trusted(cls, points: np.ndarray, labels: np.ndarray) -> "Photos":
+        return cls(points, labels, np.ones(len(labels), np.float32))
+
     def take(self, chosen: np.ndarray) -> "Photos":
         return Photos(*(field[chosen] for field in self))
 
@@ -46,18 +52,11 @@ class Photos(NamedTuple):
         return Photos(*map(np.concatenate, zip(self, other, strict=True)))
 
 
-class Anchors(NamedTuple):
-    centre: np.ndarray  # [D]
-    nuisance: np.ndarray  # [r, D]
-    prototypes: np.ndarray  # [C, D], of unit length, or zero for a class with no image.
+class Statistics(NamedTuple):
+    """What a head's anchors are made from. A model keeps it, to learn more without any image."""
 
-    def cosines(self, points: Any) -> Any:
-        """[B, D] -> [B, C], in NumPy or JAX."""
-        return unit_rows(damp(points - self.centre, self.nuisance)) @ self.prototypes.T
-
-
-def damp(points: Any, nuisance: Any) -> Any:
-    return points - points @ nuisance.T @ nuisance if len(nuisance) else points
+    web: Web
+    photos: Photos
 
 
 def nuisance_directions(strays: np.ndarray) -> np.ndarray:
@@ -110,4 +109,11 @@ def anchor(web: Web, photos: Photos, pull: bool = True) -> Anchors:
     centre = is_seen @ means / max(is_seen.sum(), 1)
     nuisance = nuisance_directions(strays.astype(np.float32))
     prototypes = is_seen[:, None] * unit_rows(damp(means - centre, nuisance))
-    return Anchors(centre.astype(np.float32), nuisance, prototypes.astype(np.float32))
+    advantage = has_web.any() / (1 + _FAIRNESS_PER_PHOTO * counts @ has_web / max(has_web.sum(), 1))
+    return Anchors(
+        centre=centre.astype(np.float32),
+        nuisance=nuisance,
+        prototypes=prototypes.astype(np.float32),
+        is_lone=~has_web,
+        lone_advantage=np.array(advantage, np.float32),
+    )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from fopro_jax.recipe.anchoring import Photos, anchor
+from fopro_jax.recipe.anchoring import Photos, Statistics, Web, anchor
 from fopro_jax.recipe.head import Head
 from fopro_jax.recipe.held_out import held_out_cosines
 
@@ -25,9 +25,13 @@ class Estimate(NamedTuple):
     class_accuracy: np.ndarray
     without: dict[str, float]
 
+    def weakest(self, most: int = 5, below: float = 0.9) -> dict[int, float]:
+        order = np.argsort(self.class_accuracy)[:most].tolist()
+        return {k: float(self.class_accuracy[k]) for k in order if self.class_accuracy[k] < below}
+
 
 def estimate_accuracy(
-    head: Head, features: np.ndarray, labels: np.ndarray, cosines: np.ndarray
+    head: Head, web: Web, features: np.ndarray, labels: np.ndarray, cosines: np.ndarray
 ) -> Estimate | None:
     """None if no photo could be held out.
 
@@ -47,12 +51,12 @@ def estimate_accuracy(
         logits = one.scores(np.nan_to_num(with_prototypes), with_names) + one.log_priors
         return float(weights @ (logits[is_scored].argmax(axis=1) == truth))
 
-    unaided = head._replace(anchors=anchor(head.web, head.photos.take(np.zeros(0, int))))
+    unaided = head._replace(anchors=anchor(web, Photos.trusted(web.means[:0], labels[:0])))
     without = {"photos": accuracy(unaided, *unaided.cosines(features))}
     if head.names.any():
         without["names"] = accuracy(head._replace(names=0 * head.names), cosines, 0 * with_names)
     if sizes[truth].min() > 1:
-        without["web"] = accuracy(head, _without_web(head, features, labels), with_names)
+        without["web"] = accuracy(head, _without_web(head, web, features, labels), with_names)
     elif head.names.any():
         without["web"] = accuracy(head, 0 * cosines, with_names)
 
@@ -63,11 +67,11 @@ def estimate_accuracy(
     return Estimate(overall, wilson(overall, 1 / np.sum(weights**2)), len(truth), by_class, without)
 
 
-def _without_web(head: Head, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _without_web(head: Head, web: Web, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """[S, C]: held-out cosines with the photos' own class means, which nothing whitens."""
-    web = head.web._replace(counts=0 * head.web.counts, means=0 * head.web.means)
-    photos = Photos(features, labels, np.ones(len(labels), np.float32))
-    return held_out_cosines(head._replace(web=web, photos=photos, anchors=anchor(web, photos)))
+    web = web._replace(counts=0 * web.counts, means=0 * web.means)
+    photos = Photos.trusted(features, labels)
+    return held_out_cosines(head._replace(anchors=anchor(web, photos)), Statistics(web, photos))
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:

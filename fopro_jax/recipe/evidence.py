@@ -21,8 +21,8 @@ from fopro_jax.recipe.streaming import by_rows, kernel, on_device, read, sample
 from fopro_jax.vectors import unit_rows
 
 _CANDIDATES, _SPREAD_SAMPLE = 16, 4096
-# SigLIP 2's cosines between a text and its pictures deviate by this, or up to so many times it.
-_TEXT_SPREAD, _WIDEST = 0.013, 1.5
+# The logits between a text and its pictures deviate by this, or up to so many times it.
+_TEXT_SPREAD, _WIDEST = 1.4647, 1.5
 _SLACK = 0.4  # In deviations. Right files fit a description of wrong ones a little, too.
 _VOUCHED_SHARE = 1 / 3
 _NAME, _PHOTOS, _WEB, _UNWANTED = range(4)
@@ -49,7 +49,6 @@ class Evidence:
     photo_cosines: list[np.ndarray]
     unrelated: float
     unwanted_cosines: np.ndarray
-    text_acuity: float
     is_anchored: np.ndarray
 
     @property
@@ -106,9 +105,8 @@ class Evidence:
         sums = np.vstack([anchors + unwanted, unwanted, anchors, everything])
         sums = sums[sums.any(axis=1)]
         # The fewer the classes, the more a bad query could pass for the spread of right files.
-        spreads = (
-            _TEXT_SPREAD / self.text_acuity * np.array([[1], [min(1 + (classes - 1) / 8, _WIDEST)]])
-        )
+        spread = _TEXT_SPREAD / self.space.web.cosine_scale / self.space.web.acuity[0]
+        spreads = spread * np.array([[1], [min(1 + (classes - 1) / 8, _WIDEST)]])
         return Measures(
             values=values[:, is_present],
             spread_limits=np.where((kinds == _NAME) | (kinds == _UNWANTED), spreads, np.nan),
@@ -180,7 +178,6 @@ def gather_evidence(
         photo_cosines=[np.where(has_photos[candidates], table, np.nan) for table in photo_cosines],
         unrelated=float(space.centre[-web.widths[-1] :] @ all_photos),
         unwanted_cosines=unwanted_cosines,
-        text_acuity=web.acuity[0],
         is_anchored=is_named | has_photos,
     )
 

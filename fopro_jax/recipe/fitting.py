@@ -3,16 +3,16 @@
 Shapes are as in `anchoring`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
 from fopro_jax.recipe import held_out, slips
-from fopro_jax.recipe.anchoring import Photos, Settings, Web, anchor
+from fopro_jax.recipe.anchoring import Photos, Settings, Statistics, Web, anchor
 from fopro_jax.recipe.by_class import class_sums, streamed_sums
 from fopro_jax.recipe.estimate import Estimate, estimate_accuracy
-from fopro_jax.recipe.head import STRICTNESS, Head, Trust
+from fopro_jax.recipe.head import Head, Threshold, Weights, numbers
 from fopro_jax.recipe.judging import Beliefs
 from fopro_jax.recipe.names import usable_names
 from fopro_jax.recipe.rows import Rows
@@ -33,8 +33,13 @@ _NAME_CENTRING = 0.7
 # Before any photo is held out: the weight of the prototypes, and the share of the weight that
 # names would get alone. Then how far, in logs, the photos may move each.
 _IMAGE_WEIGHT, _NAME_SHARE, _SPREADS = 23.0, 0.3, np.array([0.3, 1.0])
+# In logits of the text tower: the weight of names alone, and by how much a lone class's must lead.
+_NAME_WEIGHT, _NAME_MARGIN, _NAME_LEAD = 1.065, 2.2534, 1.3313
+_LONE_DISCOUNT, _LONE_LENIENCY, _STRICTNESS = 0.62, 0.5, 0.03
 _MOST_PHOTOS, _MOST_UNLABELLED, _PROBES, _FEW = 8192, 16_384, 2048, 8
 _DOUBT = 0.2  # A trusted photo that is less likely than this to be right is left out.
+
+NEVER_UNKNOWN = Threshold(*numbers(-np.inf, 1, _STRICTNESS, _LONE_LENIENCY))
 
 
 class Fitted(NamedTuple):
@@ -44,15 +49,18 @@ class Fitted(NamedTuple):
         photo_scores: [S], the probability that each shows its class; NaN where none can tell.
         likeliest: int[S].
         doubted: bool[S], those that were left out.
+        labels: int[S], as stated.
         cosines: [S, C], with prototypes that have not seen each; NaN as above.
         mismatched: Where most classes' photos plainly show other classes, which those are.
     """
 
     head: Head
+    statistics: Statistics
     estimate: Estimate | None
     photo_scores: np.ndarray
     likeliest: np.ndarray
     doubted: np.ndarray
+    labels: np.ndarray
     cosines: np.ndarray
     mismatched: dict[int, int]
 
@@ -67,7 +75,7 @@ def fit_classifier(
     """`beliefs` are `judge_files`'s, and `names` as there. `class_weights` [C] act as priors."""
     trusted, pool = rows.of(Role.TRUSTED), rows.of(Role.UNLABELLED)
     unlabelled = read(pool.features, sample(np.flatnonzero(pool.counts), _MOST_UNLABELLED))
-    unaided, probes = _from_the_web(rows, beliefs, usable_names(rows, names), settings)
+    unaided, web, probes = _from_the_web(rows, beliefs, usable_names(rows, names), settings)
     if class_weights is not None:
         relative = np.maximum(class_weights / max(class_weights.mean(), 1e-30), 1e-30)
         unaided = unaided._replace(log_priors=np.log(relative, dtype=np.float32))
@@ -76,18 +84,18 @@ def fit_classifier(
     usable = np.flatnonzero(trusted.counts & (labels != OUTLIER))
     used = usable[np.sort(draw_per_class(labels[usable], max(_MOST_PHOTOS // rows.classes, 4), 0))]
     features, truth = read(trusted.features, used), labels[used]
-    photos = Photos(features @ unaided.projection, truth, np.ones(len(used), np.float32))
+    photos = Photos.trusted(features @ unaided.projection, truth)
 
-    head, cosines = _with_photos(unaided, photos, features, unlabelled[:0])
-    scores, logits, mismatched = _check_photos(unaided, head, features, cosines)
+    head, known, cosines = _with_photos(unaided, web, photos, features, unlabelled[:0])
+    scores, logits, mismatched = _check_photos(unaided, head, features, truth, cosines)
     scores[trusted.is_answered[used]] = 1
     is_right = ~(scores < _DOUBT)
     if len(unlabelled) or not is_right.all():
-        head, cosines[is_right] = _with_photos(
-            unaided, photos.take(is_right), features[is_right], unlabelled
+        head, known, cosines[is_right] = _with_photos(
+            unaided, web, photos.take(is_right), features[is_right], unlabelled
         )
-    known = head.scores(cosines, head.name_cosines(features))[is_right].max(axis=1)
-    head = head._replace(familiarity=_familiarity(head, *probes, known[~np.isnan(known)]))
+    highest = head.scores(cosines, head.name_cosines(features))[is_right].max(axis=1)
+    head = head._replace(threshold=fit_threshold(head, *probes, highest[~np.isnan(highest)]))
 
     def spread(values: np.ndarray, default: float) -> np.ndarray:
         everyone = np.full((len(trusted), *values.shape[1:]), default, values.dtype)
@@ -96,11 +104,13 @@ def fit_classifier(
 
     return Fitted(
         head=head,
+        statistics=known,
         # Doubted photos count too. Leaving out the hardest would flatter the estimate.
-        estimate=estimate_accuracy(head, features, truth, cosines) if len(used) else None,
+        estimate=estimate_accuracy(head, web, features, truth, cosines) if len(used) else None,
         photo_scores=spread(scores, np.nan),
         likeliest=spread(logits.argmax(axis=1), OUTLIER),
         doubted=spread(~is_right, False),
+        labels=labels,
         cosines=spread(cosines, np.nan),
         mismatched={} if trusted.is_answered[used].any() else mismatched,
     )
@@ -108,7 +118,7 @@ def fit_classifier(
 
 def _from_the_web(
     rows: Rows, beliefs: Beliefs, names: np.ndarray, settings: Settings
-) -> tuple[Head, tuple[np.ndarray, np.ndarray]]:
+) -> tuple[Head, Web, tuple[np.ndarray, np.ndarray]]:
     """The head before any photo, and a sample of right web files: points, and name cosines."""
     web, classes = rows.of(Role.WEB), rows.classes
     shares = beliefs.shares * web.counts[:, None]
@@ -135,32 +145,31 @@ def _from_the_web(
         scatter=np.array(whitened_scatter(matrix, ridge), np.float32),
         settings=settings,
     )
-    none = Photos(np.zeros((0, len(scales)), np.float32), np.zeros(0, int), np.zeros(0, np.float32))
+    margin, lead = _NAME_MARGIN / rows.cosine_scale, _NAME_LEAD * rows.cosine_scale
     head = Head(
         projection=projection,
-        web=kept,
-        photos=none,
-        anchors=anchor(kept, none),
+        anchors=anchor(kept, Photos.trusted(kept.means[:0], np.zeros(0, int))),
         names=names,
         name_centre=(_NAME_CENTRING * centre).astype(np.float32),
-        trust=Trust(np.zeros(2, np.float32), np.zeros((), np.float32)),
+        weights=Weights(*numbers([0, 0], 0, _LONE_DISCOUNT, margin, lead)),
         log_priors=np.zeros(classes, np.float32),
-        familiarity=np.ones(2, np.float32),
-        strictness=np.array(STRICTNESS, np.float32),
+        threshold=NEVER_UNKNOWN,
     )
     right = np.flatnonzero(shares.sum(axis=1) > 0.5)
     probes = web.take(right[:: 1 + len(right) // _PROBES] if len(right) else np.zeros(1, int))
     features = read(probes.features)
     points, with_names = project(features, strips(projection)), head.name_cosines(features)
-    likelihoods = slips.even_slips(slips.FIRST_RATE, classes)[probes.labels]
-    (alone,) = fit_weights(with_names[..., None], likelihoods, np.array([120.0]), 0.7)
-    weights = np.array([_IMAGE_WEIGHT, _NAME_SHARE * alone], np.float32)
-    slope, found = (
-        _name_per_image(head, head.anchors.cosines(points), with_names),
-        (points, with_names),
-    )
-    head = head._replace(trust=Trust(weights, slope))
-    return head._replace(familiarity=_familiarity(head, *found, np.zeros(0))), found
+    likelihoods = slips.even_slips(slips.FIRST_RATE, classes, probes.labels)
+    prior = np.array([_NAME_WEIGHT * rows.cosine_scale])
+    (alone,) = fit_weights(with_names[..., None], likelihoods, prior, 0.7)
+    slope = _name_per_image(head, head.anchors.cosines(points), with_names)
+    head = _weighted(head, [_IMAGE_WEIGHT, _NAME_SHARE * alone], slope)
+    threshold = fit_threshold(head, points, with_names, np.zeros(0))
+    return head._replace(threshold=threshold), kept, (points, with_names)
+
+
+def _weighted(head: Head, cosines: Any, slope: np.ndarray) -> Head:
+    return head._replace(weights=Weights(*numbers(cosines, slope, *head.weights[2:])))
 
 
 def scatter_within(
@@ -178,34 +187,37 @@ def scatter_within(
 
 
 def _with_photos(
-    unaided: Head, photos: Photos, features: np.ndarray, unlabelled: np.ndarray
-) -> tuple[Head, np.ndarray]:
+    unaided: Head, web: Web, photos: Photos, features: np.ndarray, unlabelled: np.ndarray
+) -> tuple[Head, Statistics, np.ndarray]:
     """The head that weighs its sources as held-out photos advise, and their cosines [S, C]."""
-    head = unaided._replace(photos=photos, anchors=anchor(unaided.web, photos))
-    cosines, with_names = held_out.held_out_cosines(head, unlabelled), head.name_cosines(features)
+    head, known = unaided._replace(anchors=anchor(web, photos)), Statistics(web, photos)
+    cosines = held_out.held_out_cosines(head, known, unlabelled)
+    with_names = head.name_cosines(features)
     is_scored = ~np.isnan(cosines).any(axis=1)
     scored = cosines[is_scored], with_names[is_scored]
     if is_scored.any():
-        slope = (
-            _name_per_image(head, *scored) if is_scored.sum() >= _FEW else head.trust.name_per_image
+        slope = head.weights.name_per_image
+        if is_scored.sum() >= _FEW:
+            slope = _name_per_image(head, *scored)
+        sources = [_weighted(head, one, slope).scores(*scored) for one in np.eye(2)]
+        likelihoods = slips.even_slips(0.01, len(head.names), photos.labels[is_scored])
+        weights = fit_weights(
+            np.stack(sources, axis=2), likelihoods, head.weights.cosines, _SPREADS
         )
-        sources = [head._replace(trust=Trust(one, slope)).scores(*scored) for one in np.eye(2)]
-        likelihoods = slips.even_slips(0.01, len(head.names))[photos.labels[is_scored]]
-        weights = fit_weights(np.stack(sources, axis=2), likelihoods, head.trust.weights, _SPREADS)
-        head = head._replace(trust=Trust(weights.astype(np.float32), slope))
+        head = _weighted(head, weights, slope)
     if len(unlabelled):
-        everyone = photos.join(guess_photos(head, unlabelled))
-        head = head._replace(photos=everyone, anchors=anchor(head.web, everyone))
-    return head, cosines
+        known = Statistics(web, photos.join(guess_photos(head, known, unlabelled)))
+        head = head._replace(anchors=anchor(*known))
+    return head, known, cosines
 
 
 def _check_photos(
-    unaided: Head, head: Head, features: np.ndarray, cosines: np.ndarray
+    unaided: Head, head: Head, features: np.ndarray, labels: np.ndarray, cosines: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, dict[int, int]]:
     """Each photo's chance of being right [S], the logits that say so [S, C], and mismatches."""
-    labels, classes = head.photos.labels, len(head.names)
+    classes = len(head.names)
     logits = head.scores(cosines, head.name_cosines(features))
-    rows = np.flatnonzero((head.web.counts >= 1)[labels] & ~np.isnan(logits).any(axis=1))
+    rows = np.flatnonzero(~head.anchors.is_lone[labels] & ~np.isnan(logits).any(axis=1))
     scores = np.full(len(labels), np.nan)
     if len(rows) < 2:
         return scores, np.nan_to_num(logits), {}
@@ -214,7 +226,7 @@ def _check_photos(
     by_web -= by_web.mean(axis=0) * (len(np.unique(labels[rows])) == classes)
     mismatched = held_out.mismatched_classes(by_web, labels[rows])
     if len(rows) >= _FEW:
-        likelihoods = slips.even_slips(0.05, classes)[labels[rows]]
+        likelihoods = slips.even_slips(0.05, classes, labels[rows])
         by_web *= min(1, *fit_weights(by_web[..., None], likelihoods, np.ones(1), 1.0))
         scores[rows] = held_out.chances_of_right(logits[rows], by_web, labels[rows])
         logits[rows] = np.where(
@@ -225,7 +237,7 @@ def _check_photos(
 
 def _name_per_image(head: Head, with_prototypes: np.ndarray, with_names: np.ndarray) -> np.ndarray:
     """The slope of least squares. With no name to go by, about what SigLIP 2's have."""
-    has_both = head.names.any(axis=1) & (head.web.counts >= 1)
+    has_both = head.names.any(axis=1) & ~head.anchors.is_lone
     images, names = with_prototypes[:, has_both].ravel(), with_names[:, has_both].ravel()
     if not len(images):
         return np.array(0.13, np.float32)
@@ -233,10 +245,10 @@ def _name_per_image(head: Head, with_prototypes: np.ndarray, with_names: np.ndar
     return np.array(max(covariance, 0) / (variance + 1e-9), np.float32)
 
 
-def _familiarity(
+def fit_threshold(
     head: Head, points: np.ndarray, with_names: np.ndarray, photos: np.ndarray
-) -> np.ndarray:
-    """[2]: the mean and deviation of a known photo's highest score.
+) -> Threshold:
+    """From the mean and deviation of a known photo's highest score.
 
     `photos` are those scores for held-out trusted photos. Without any, nothing says how far real
     photos lie from the web files' `points` [n, D], so they may lie very far.
@@ -246,4 +258,5 @@ def _familiarity(
     mean = (photos.sum() + 2 * 0.67 * on_the_web) / (len(photos) + 2)
     variance = (np.sum((photos - mean) ** 2) + 2 * (0.2 * on_the_web) ** 2) / (len(photos) + 2)
     # Trusted photos are often of one object, and more alike than the photos to come.
-    return np.array([mean, max(np.sqrt(variance), 0.15 * abs(mean))], np.float32)
+    deviation = max(np.sqrt(variance), 0.15 * abs(mean))
+    return Threshold(*numbers(mean, deviation, *head.threshold[2:]))

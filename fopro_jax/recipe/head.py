@@ -1,7 +1,9 @@
-"""The default recipe's classifier: a prototype and a name for each class.
+"""The classifier of every model: a prototype and a name for each class.
 
-It holds all that it was made from but the web images, so its classes can change without them.
-Shapes are as in `anchoring`. Scoring uses operators alone, and so runs in NumPy and under `jit`.
+Every number that decides an answer is a field, so a stored head gives the same answers whatever
+becomes of the code that fitted it. Scoring uses operators alone, and runs in NumPy and under `jit`.
+
+Shapes: B queries, S photos, C classes, D features, d whitened channels, r nuisance directions.
 """
 
 from typing import Any, NamedTuple
@@ -9,30 +11,67 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from fopro_jax.recipe.anchoring import Anchors, Photos, Web, anchor
-
-STRICTNESS = 0.03
-# A name must lead the others by this cosine, as they have pictures to show too.
-_NAME_MARGIN, _NAME_WEIGHT = 0.02, 150.0
-_LONE_DISCOUNT, _FAIRNESS_PER_PHOTO = 0.62, 8
+from fopro_jax.vectors import unit_rows
 
 
-class Trust(NamedTuple):
-    weights: np.ndarray  # [2], logits for each unit of cosine with a prototype, and with a name.
+class Anchors(NamedTuple):
+    centre: np.ndarray  # [d]
+    nuisance: np.ndarray  # [r, d]
+    prototypes: np.ndarray  # [C, d], of unit length, or zero for a class with no image.
+    is_lone: np.ndarray  # bool[C], the classes with no web folder.
+    # [], from 0 to 1. Real photos resemble each other, whatever they show. That favours a class
+    # with no folder, until photos of the others teach the anchors to ignore it.
+    lone_advantage: np.ndarray
+
+    def cosines(self, points: Any) -> Any:
+        """[B, d] -> [B, C]."""
+        return unit_rows(damp(points - self.centre, self.nuisance)) @ self.prototypes.T
+
+
+class Weights(NamedTuple):
+    cosines: np.ndarray  # [2], logits for each unit of cosine with a prototype, and with a name.
     name_per_image: np.ndarray  # [], the second cosine for each unit of the first, on average.
+    lone_discount: np.ndarray  # [], the share of its cosine that a lone class's advantage costs.
+    name_margin: np.ndarray  # [], the cosine by which a lone class's name must lead the others'.
+    name_lead: np.ndarray  # [], logits for each unit of that lead.
+
+
+class Threshold(NamedTuple):
+    mean: np.ndarray  # [], of a known photo's highest score.
+    deviation: np.ndarray  # []
+    strictness: np.ndarray  # [], the share of known photos that may be called unknown.
+    lone_leniency: np.ndarray  # [], the share of the threshold that a lone class is spared.
+
+
+class Exemplars(NamedTuple):
+    """Training images of the first T classes, which then need no `Threshold` to be recognised."""
+
+    features: np.ndarray  # [n, D]
+    labels: np.ndarray  # int[n]
+    centre: np.ndarray  # [d]
+    prototypes: np.ndarray  # [2, T, d]
+    thresholds: np.ndarray  # [T]
+    weight: np.ndarray  # [], of the cosine with an exemplar, beside that with its prototype.
+
+    def shortfalls(self, features: Any, points: Any) -> Any:
+        """threshold - max(cosine with the two prototypes) - weight * cosine. -> [B, n]."""
+        first, second = (unit_rows(points - self.centre) @ one.T for one in self.prototypes)
+        by_class = self.thresholds - (first + second + abs(first - second)) / 2
+        return by_class[:, self.labels] - self.weight * (features @ self.features.T)
 
 
 class Head(NamedTuple):
-    projection: np.ndarray  # [D, D], from features to the coordinates of `web` and `photos`.
-    web: Web
-    photos: Photos
+    """With a `readout`, a trained network's own classifier decides among the first classes."""
+
+    projection: np.ndarray  # [D, d]
     anchors: Anchors
     names: np.ndarray  # [C, D]; zero where a class has no name that describes it.
     name_centre: np.ndarray  # [D], whose cosine is a name's appeal to every picture.
-    trust: Trust
+    weights: Weights
     log_priors: np.ndarray  # [C]
-    familiarity: np.ndarray  # [2]: the mean and deviation of a known photo's highest score.
-    strictness: np.ndarray  # [], the share of known photos that may be called unknown.
+    threshold: Threshold
+    readout: dict[str, Any] | None = None  # A `kernel`, and perhaps a `bias` and a `whitening`.
+    exemplars: Exemplars | None = None
 
     def cosines(self, features: Any) -> tuple[Any, Any]:
         """With the prototypes and with the names. [B, D] -> two of [B, C]."""
@@ -43,63 +82,68 @@ class Head(NamedTuple):
 
     def scores(self, with_prototypes: Any, with_names: Any) -> Any:
         """Logits before the priors. Two of [B, C] -> [B, C]."""
-        has_web, is_named = self.web.counts >= 1, self.names.any(axis=1)
+        weights, is_named = self.weights, self.names.any(axis=1)
         has_images = self.anchors.prototypes.any(axis=1)
-        # Real photos resemble each other, whatever they show. That favours a class with no folder,
-        # until photos of the others teach the anchors to ignore it.
-        paired = (self.photos.weights * has_web[self.photos.labels]).sum() / max(has_web.sum(), 1)
-        unfair = ~has_web * has_web.any() / np.float32(1 + _FAIRNESS_PER_PHOTO * paired)
-        with_prototypes = with_prototypes * (1 - _LONE_DISCOUNT * unfair)
-        with_names = with_names + ~is_named * self.trust.name_per_image * with_prototypes
-        scores = self.trust.weights[0] * with_prototypes + self.trust.weights[1] * with_names
+        advantage = self.anchors.is_lone * self.anchors.lone_advantage
+        with_prototypes = with_prototypes * (1 - weights.lone_discount * advantage)
+        with_names = with_names + ~is_named * weights.name_per_image * with_prototypes
+        scores = weights.cosines[0] * with_prototypes + weights.cosines[1] * with_names
 
         # Where its images cannot be compared with theirs, a name is compared with their names.
-        by_name = is_named * np.where(has_images, unfair, 1).astype(np.float32)
+        by_name = is_named * np.where(has_images, advantage, 1).astype(np.float32)
         rivals = np.flatnonzero(has_images & (by_name < 1))
         if not by_name.any() or not len(rivals):
             return scores
-        lead = with_names - with_names[:, rivals].max(axis=1, keepdims=True) - _NAME_MARGIN
-        overtaking = scores[:, rivals].max(axis=1, keepdims=True) + _NAME_WEIGHT * lead
+        lead = with_names - _highest(with_names[:, rivals]) - weights.name_margin
+        overtaking = _highest(scores[:, rivals]) + weights.name_lead * lead
         return by_name * overtaking + (1 - by_name) * scores
 
-    def answer(self, features: Any, is_kept: np.ndarray | None = None) -> tuple[Any, Any]:
-        """Logits [B, C], and [B]: how many deviations every kept class falls short of the bar.
+    def answer(self, features: Any, is_kept: Any = True, raw: Any = None) -> tuple[Any, Any]:
+        """Logits [B, C], and [B]: how far every kept class falls short of its threshold.
 
-        The bar is what all but `strictness` of known photos reach.
+        Args:
+            is_kept: bool[C].
+            raw: The network's own features, for a `readout`.
         """
-        scores, (mean, deviation) = self.scores(*self.cosines(features)), self.familiarity
-        bar = mean + deviation * np.float32(ndtri(self.strictness))
-        # A class with no folder is less like its own photos than the others are.
-        bar = bar - (self.web.counts < 1) * abs(bar) / 2
-        bar = bar if is_kept is None else np.where(is_kept, bar, np.inf)
-        return scores + self.log_priors, (bar.astype(np.float32) - scores).min(axis=1) / deviation
+        points = features @ self.projection
+        scores = self.scores(self.anchors.cosines(points), self.name_cosines(features))
+        mean, deviation, strictness, leniency = self.threshold
+        bar = mean + deviation * np.float32(ndtri(strictness))
+        bars = np.where(is_kept, bar * (1 - np.sign(bar) * leniency * self.anchors.is_lone), np.inf)
+        shortfalls = (bars.astype(np.float32) - scores) / deviation
+        if exemplars := self.exemplars:
+            count = len(exemplars.thresholds)
+            kept = np.where(bars[:count] < np.inf, exemplars.thresholds, np.inf)
+            from_exemplars = exemplars._replace(thresholds=kept).shortfalls(features, points)
+            shortfalls = _join(self.weights.cosines[0] * from_exemplars, shortfalls, count)
+        logits = scores + self.log_priors
+        if self.readout:
+            own = _read_out(self.readout, raw)
+            count = own.shape[1]
+            logits = _join(own, logits - _highest(logits[:, :count]) + _highest(own), count)
+        return logits, shortfalls.min(axis=1)
 
 
-def add_class(head: Head, name: np.ndarray) -> Head:
-    """The head with one more class, which has only a name [D] until it gets photos."""
-
-    def grown(rows: np.ndarray, row: Any = 0) -> np.ndarray:
-        return np.insert(rows, len(rows), row, axis=0)
-
-    return head._replace(
-        web=head.web._replace(counts=grown(head.web.counts), means=grown(head.web.means)),
-        anchors=head.anchors._replace(prototypes=grown(head.anchors.prototypes)),
-        names=grown(head.names, name),
-        log_priors=grown(head.log_priors),
-    )
+def numbers(*values: Any) -> list[np.ndarray]:
+    """Each as a field of a head."""
+    return [np.array(value, np.float32) for value in values]
 
 
-def add_photos(head: Head, label: int, features: np.ndarray) -> Head:
-    """The head with more trusted photos [S, D] of one class."""
-    count = len(features)
-    photos = head.photos.join(
-        Photos(features @ head.projection, np.full(count, label), np.ones(count, np.float32))
-    )
-    return head._replace(photos=photos, anchors=anchor(head.web, photos))
+def damp(points: Any, nuisance: Any) -> Any:
+    return points - points @ nuisance.T @ nuisance if len(nuisance) else points
 
 
-def name_fits(head: Head, name: np.ndarray, features: np.ndarray) -> bool:
-    """Whether a new name [D] suits its photos [S, D] better than most of the known names do."""
-    cosines = (features.mean(axis=0) - head.name_centre) @ np.vstack([name, head.names]).T
-    others = cosines[1:][head.names.any(axis=1)]
-    return bool(cosines[0] >= np.quantile(others, 0.9)) if len(others) else False
+def _read_out(readout: dict[str, Any], raw: Any) -> Any:
+    if whitening := readout.get("whitening"):
+        raw = unit_rows((unit_rows(raw) - whitening["mean"]) @ whitening["matrix"])
+    return raw @ readout["kernel"] + readout.get("bias", 0.0)
+
+
+def _highest(scores: Any) -> Any:
+    return scores.max(axis=1, keepdims=True)
+
+
+def _join(first: Any, scores: Any, count: int) -> Any:
+    """`first` in place of the first `count` columns of `scores`."""
+    rest = [scores[:, count:]] if count < scores.shape[1] else []
+    return first.__array_namespace__().hstack([first, *rest])

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from fopro_jax.recipe.anchoring import anchor
+from fopro_jax.recipe.anchoring import Statistics, anchor
 from fopro_jax.recipe.by_class import class_sums, ranks_in_class
 from fopro_jax.recipe.head import Head
 from fopro_jax.recipe.self_training import guess_photos
@@ -12,23 +12,27 @@ _FOLDS = 5
 _WRONG_RATE = 0.01  # Of trusted photos, and of whole classes of them.
 
 
-def held_out_cosines(head: Head, unlabelled: np.ndarray | None = None) -> np.ndarray:
-    """[S, C] for `head.photos`; NaN for a photo that is all there is to see of its class.
+def held_out_cosines(
+    head: Head, known: Statistics, unlabelled: np.ndarray | None = None
+) -> np.ndarray:
+    """[S, C] for `known.photos`; NaN for a photo that is all there is to see of its class.
 
     A fold takes as many photos from each class, because a class that kept more would gain from
     real photos resembling each other. With one photo a class, none pulls its prototype.
     """
-    photos = head.photos
+    web, photos = known
     ranks = ranks_in_class(np.arange(len(photos.labels)), photos.labels)
     has_several = len(ranks) > 0 and np.median(np.bincount(photos.labels)[photos.labels]) > 1
     folds = (ranks if has_several else photos.labels + ranks) % _FOLDS
     cosines = np.zeros((len(folds), len(head.names)), np.float32)
     for fold in np.unique(folds):
         others = photos.take(folds != fold)
-        anchors = anchor(head.web, others, has_several)
+        anchors = anchor(web, others, has_several)
         if unlabelled is not None and len(unlabelled):
-            guesses = guess_photos(head._replace(photos=others, anchors=anchors), unlabelled)
-            anchors = anchor(head.web, others.join(guesses), has_several)
+            guesses = guess_photos(
+                head._replace(anchors=anchors), Statistics(web, others), unlabelled
+            )
+            anchors = anchor(web, others.join(guesses), has_several)
         is_seen = np.asarray(anchors.prototypes.any(axis=1) | ~head.anchors.prototypes.any(axis=1))
         found = np.where(is_seen, anchors.cosines(photos.points[folds == fold]), -1)
         cosines[folds == fold] = np.where(

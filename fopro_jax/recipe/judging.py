@@ -14,7 +14,7 @@ from scipy.special import expit, logit, softmax
 from fopro_jax.data.roster import OUTLIER, Role
 from fopro_jax.recipe import belonging, slips
 from fopro_jax.recipe.evidence import gather_evidence, pick
-from fopro_jax.recipe.likeness import Space
+from fopro_jax.recipe.likeness import Space, fit_space
 from fopro_jax.recipe.names import usable_names
 from fopro_jax.recipe.neighbours import Neighbours
 from fopro_jax.recipe.rows import Rows
@@ -49,6 +49,12 @@ class Beliefs(NamedTuple):
     typical: np.ndarray
     off_topic: np.ndarray
 
+    @classmethod
+    def settled(cls, labels: np.ndarray) -> "Beliefs":
+        """That each file shows this class, or none if it is OUTLIER."""
+        shares, yes = (labels != OUTLIER).astype(np.float32), np.ones(len(labels), bool)
+        return cls(np.maximum(labels, 0)[:, None], shares[:, None], yes, yes, ~yes)
+
 
 def judge_files(
     rows: Rows,
@@ -65,7 +71,7 @@ def judge_files(
     """
     web, photos, names = rows.of(Role.WEB), rows.of(Role.TRUSTED), usable_names(rows, names)
     photos = photos.take(photos.counts & (photos.stated_labels != OUTLIER))
-    space, unwanted = space or Space.of(web), names[:0] if unwanted is None else unwanted
+    space, unwanted = space or fit_space(web), names[:0] if unwanted is None else unwanted
     evidence = gather_evidence(space, photos, names, unwanted)
     candidates, is_dropped = evidence.candidates, web.answers == OUTLIER
     as_given = np.eye(1, candidates.shape[1], dtype=np.float32)

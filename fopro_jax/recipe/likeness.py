@@ -6,7 +6,7 @@ Shapes: N files, D channels, C classes, k candidate classes for each file, m nei
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,18 +39,7 @@ _NEIGHBOURS, _RIDGE = 15, 2.0
 _FEW_CLASSES = 64  # Up to here, a product with all is quicker than picking some out.
 
 
-class Geometry(NamedTuple):
-    """The arrays of a `Space`, which take long to find. The last two are its `Neighbours`."""
-
-    centre: np.ndarray
-    scales: np.ndarray
-    projection: np.ndarray
-    lengths: np.ndarray
-    neighbour_rows: np.ndarray
-    neighbour_weights: np.ndarray
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Space:
     """The web files after a whitening that has seen no label, no name and no photo.
 
@@ -68,18 +57,6 @@ class Space:
     projection: np.ndarray
     lengths: np.ndarray
     neighbours: neighbours.Neighbours
-
-    @classmethod
-    def of(cls, web: Rows, geometry: Geometry | None = None) -> "Space":
-        centre, scales, projection, lengths, *nearest = geometry or fit_geometry(web)
-        return cls(
-            web=web,
-            centre=centre,
-            scales=scales,
-            projection=projection,
-            lengths=lengths,
-            neighbours=neighbours.Neighbours(*nearest),
-        )
 
     @functools.cached_property
     def kin(self) -> Kin:
@@ -102,7 +79,7 @@ class Space:
         return on_device(_held_out, constants, self.web.features, self.lengths, candidates, shares)
 
 
-def fit_geometry(web: Rows) -> Geometry:
+def fit_space(web: Rows) -> Space:
     """The rows that count give the whitening, and are the neighbours of all."""
     centre, scales, matrix, ridge = _fit_whitening(web)
     projection = scales[:, None] * matrix
@@ -118,7 +95,7 @@ def fit_geometry(web: Rows) -> Geometry:
 
     reach = neighbours.reach(len(web))
     nearest = neighbours.search_band(tiles(), order, web.counts, _NEIGHBOURS, reach)
-    return Geometry(centre, scales, projection, lengths, *nearest)
+    return Space(web, centre, scales, projection, lengths, nearest)
 
 
 def _fit_whitening(web: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:

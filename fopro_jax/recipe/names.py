@@ -3,6 +3,7 @@
 import numpy as np
 
 from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
+from fopro_jax.recipe.head import Head
 from fopro_jax.recipe.rows import Rows
 
 # A name must prefer its own class to this share of the others, and names on average to the second.
@@ -26,6 +27,13 @@ def usable_names(rows: Rows, names: np.ndarray | None) -> np.ndarray:
     passes = (np.nan_to_num(shares) >= _OWN_SHARE).any(axis=0) | ~is_tested.any(axis=0)
     passes &= averages.max() > _AVERAGE_SHARE or not is_tested.any()
     return (names * passes[:, None]).astype(np.float32)
+
+
+def name_fits(head: Head, name: np.ndarray, features: np.ndarray) -> bool:
+    """Whether a new name [D] suits its photos [S, D] better than most of the known names do."""
+    cosines = (features.mean(axis=0) - head.name_centre) @ np.vstack([name, head.names]).T
+    others = cosines[1:][head.names.any(axis=1)]
+    return bool(cosines[0] >= np.quantile(others, 0.9)) if len(others) else False
 
 
 def trimmed(names: np.ndarray) -> np.ndarray:

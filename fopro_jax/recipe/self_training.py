@@ -6,7 +6,7 @@ Shapes are as in `anchoring`, with U unlabelled photos.
 import numpy as np
 from scipy.special import softmax
 
-from fopro_jax.recipe.anchoring import Photos, anchor
+from fopro_jax.recipe.anchoring import Photos, Statistics, anchor
 from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.head import Head
 from fopro_jax.recipe.neighbours import find_neighbours
@@ -17,12 +17,12 @@ _ROUNDS, _NEIGHBOURS = 4, 5
 _GUESS_WEIGHT, _CLASS_WEIGHT = 0.15, 4.0
 
 
-def guess_photos(head: Head, features: np.ndarray) -> Photos:
+def guess_photos(head: Head, known: Statistics, features: np.ndarray) -> Photos:
     """The photos [U, D] that are safe to learn from, under guessed labels."""
     features = features[head.answer(features)[1] < 1]  # Plain strangers stay out.
     points, with_names = features @ head.projection, head.name_cosines(features)
     if len(points) < 2:
-        return head.photos.take(np.zeros(0, int))
+        return known.photos.take(np.zeros(0, int))
     everyone = np.ones(len(points), bool)
     nearest = find_neighbours(unit_rows(points - points.mean(axis=0)), everyone, _NEIGHBOURS)
     scores = head.scores(head.anchors.cosines(points), with_names)
@@ -32,7 +32,7 @@ def guess_photos(head: Head, features: np.ndarray) -> Photos:
     for _ in range(_ROUNDS):
         scores = (scores + nearest.average(scores, scores)) / 2
         guesses = _surest(points, softmax(scores - levelling * scores.mean(axis=0), axis=1))
-        anchors = anchor(head.web, head.photos.join(guesses))
+        anchors = anchor(known.web, known.photos.join(guesses))
         scores = head._replace(anchors=anchors).scores(anchors.cosines(points), with_names)
     return guesses
 

@@ -9,10 +9,11 @@ FIRST_RATE = 0.2
 _FILES_PER_CLASS, _FILES = 30, 5
 
 
-def even_slips(rate: float, classes: int) -> np.ndarray:
-    """P(label | true class) [C, C], if a slip goes to any other class alike."""
-    table = np.full((classes, classes), rate / max(classes - 1, 1), np.float32)
-    np.fill_diagonal(table, 1 - rate if classes > 1 else 1)
+def even_slips(rate: float, classes: int, labels: np.ndarray | None = None) -> np.ndarray:
+    """P(label | true class) [C, C], if a slip goes to any other class alike; or these rows."""
+    labels = np.arange(classes) if labels is None else labels
+    table = np.full((len(labels), classes), rate / max(classes - 1, 1), np.float32)
+    table[np.arange(len(labels)), labels] = 1 - rate if classes > 1 else 1
     return table
 
 

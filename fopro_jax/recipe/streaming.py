@@ -33,20 +33,21 @@ class Features(Protocol):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Selection:
-    """`source[rows]`, which is not read until it is indexed."""
+    """`source[rows, :width]`, which is not read until it is indexed."""
 
     source: Features
     rows: np.ndarray
+    width: int | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self), *self.source.shape[1:]
+        return len(self), self.width or self.source.shape[1]
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: Any) -> np.ndarray:
-        return self.source[self.rows[chosen]]
+        return self.source[self.rows[chosen]][..., : self.width]
 
 
 def read(features: Features, rows: Any = slice(None)) -> np.ndarray:

@@ -6,6 +6,7 @@ import dataclasses
 import numpy as np
 
 from fopro_jax.data.roster import Role
+from fopro_jax.recipe.fitting import Fitted
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.verdicts import OFF_TOPIC, Verdict
 
@@ -83,15 +84,15 @@ def _web_troubles(verdicts: list[Verdict]) -> list[tuple[float, str]]:
     return troubles
 
 
-def photo_needs(
-    names: tuple[str, ...], labels: np.ndarray, cosines: np.ndarray
-) -> list[tuple[float, str]]:
+def photo_needs(names: tuple[str, ...], fitted: Fitted | None) -> list[tuple[float, str]]:
     """For each class, how much another trusted photo would help, and why. No test photo counts.
 
-    The photos' `labels` [S] come with `cosines` [S, C] to prototypes that have not seen each. The
-    need is how often such a photo would be misread, over one more than the photos of the class.
+    The need is how often a held-out photo would be misread, over one more than the class's photos.
     """
-    counts, needs = np.bincount(labels, minlength=len(names)), []
+    if fitted is None:
+        return [(1.0, "it has no trusted photo")] * len(names)
+    labels, cosines = fitted.labels, fitted.cosines
+    counts, needs = np.bincount(labels[labels >= 0], minlength=len(names)), []
     is_scored = ~np.isnan(cosines).any(axis=1)
     for label in range(len(names)):
         rivals = cosines[(labels == label) & is_scored]

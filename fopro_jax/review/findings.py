@@ -14,7 +14,7 @@ from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import read_json
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.review.catalogue import Catalogue
-from fopro_jax.review.verdicts import Verdict
+from fopro_jax.review.verdicts import CORRECTED, Verdict
 
 FILE = "findings.npz"
 # (x, y, kind, class, row): a web image, an outlier, a shot or a prototype on the map.
@@ -26,6 +26,7 @@ class Findings:
     """`roles`, `files` and `closeness` have an entry for each row of the roster.
 
     Attributes:
+        answers: By row, the user's corrections that the verdicts obey.
         closeness: The cosine with the prototype of the given class; NaN outside a sample.
         needs: For each class, how much another trusted photo would help, and why.
         to_label: The rows of the unlabelled photos, those worth labelling first.
@@ -36,6 +37,7 @@ class Findings:
     origin: str
     roles: np.ndarray
     files: list[Verdict]
+    answers: dict[int, int]
     closeness: np.ndarray
     marks: list[Mark]
     needs: list[tuple[float, str]]
@@ -64,6 +66,7 @@ class Findings:
             key: getattr(self, key)
             for key in ("class_names", "origin", "marks", "needs", "to_label")
         }
+        record["answers"] = list(self.answers.items())
         record["mistakes"] = list(self.mistakes.items())
         record["files"] = dict(zip(Verdict._fields, zip(*self.files, strict=True), strict=True))
         text = np.frombuffer(json.dumps(record).encode(), np.uint8)
@@ -86,11 +89,17 @@ class Findings:
             raise FoproError(
                 f"{path} is damaged. Delete it, and run again with --overwrite."
             ) from error
+        files = list(map(Verdict, *(record["files"][key] for key in Verdict._fields)))
+        if "answers" not in record:  # Format 3 had them only in its verdicts.
+            label_of = {name: label for label, name in enumerate(record["class_names"])}
+            corrected = (row for row, one in enumerate(files) if one.reason == CORRECTED)
+            record["answers"] = {row: label_of.get(files[row].label, OUTLIER) for row in corrected}
         return cls(
             class_names=tuple(record["class_names"]),
             origin=record["origin"],
             roles=roles,
-            files=list(map(Verdict, *(record["files"][key] for key in Verdict._fields))),
+            files=files,
+            answers=dict(record["answers"]),
             closeness=closeness,
             marks=list(map(tuple, record["marks"])),
             needs=list(map(tuple, record["needs"])),

@@ -6,6 +6,7 @@ import numpy as np
 
 from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
 from fopro_jax.recipe.by_class import class_sums
+from fopro_jax.recipe.streaming import Features, read
 from fopro_jax.review.findings import Mark
 from fopro_jax.review.gallery import spread
 from fopro_jax.review.tsne import tsne
@@ -14,12 +15,6 @@ from fopro_jax.vectors import unit_rows
 # Of web images, and of shots: how many in all, and how many of a class even if that is more.
 _SAMPLES = {Role.WEB: (8192, 8), Role.TRUSTED: (2048, 2)}
 _MAP_POINTS, _MAP_CLASSES, _MAP_SHOTS = 1000, 40, 4
-
-
-def draw_sample(roles: np.ndarray, labels: np.ndarray, classes: int, role: Role) -> np.ndarray:
-    """The sorted rows of a fixed random draw from each label."""
-    rows, (in_all, fewest) = np.flatnonzero(roles == role), _SAMPLES[role]
-    return np.sort(rows[draw_per_class(labels[rows], max(in_all // classes, fewest), seed=0)])
 
 
 class Layout(NamedTuple):
@@ -38,10 +33,17 @@ class Layout(NamedTuple):
     prototypes: np.ndarray
 
     @classmethod
-    def around_means(
-        cls, rows: np.ndarray, labels: np.ndarray, features: np.ndarray, classes: int
+    def of_sample(
+        cls, features: Features, roles: np.ndarray, labels: np.ndarray, classes: int
     ) -> "Layout":
-        points = unit_rows(features - features.mean(axis=0))
+        """Of a fixed random draw from each label, of those rows whose role is in `_SAMPLES`."""
+        drawn = []
+        for role, (in_all, fewest) in _SAMPLES.items():
+            own = np.flatnonzero(roles == role)
+            drawn.append(own[draw_per_class(labels[own], max(in_all // classes, fewest), seed=0)])
+        rows = np.sort(np.concatenate(drawn))
+        points, labels = read(features, rows), labels[rows]
+        points = unit_rows(points - points.mean(axis=0))
         sums = class_sums(points, np.maximum(labels, 0), labels != OUTLIER, classes)
         return cls(rows, labels, points, unit_rows(sums))
 

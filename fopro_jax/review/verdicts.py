@@ -35,11 +35,10 @@ class Verdict(NamedTuple):
 def give_verdicts(
     catalogue: Catalogue,
     judgement: Judgement,
-    answers: dict[int, int],
     copies: Copies,
     why_unreadable: Callable[[int], str],
 ) -> list[Verdict]:
-    """One for each row. The user's `answers` stand in place of the method's."""
+    """One for each row."""
     names, verdicts = (*catalogue.class_names, ""), []  # OUTLIER is the last.
     columns = (np.asarray(column).tolist() for column in (catalogue.labels, *judgement))
     for row, (given, label, score, likeliest, reason, readable) in enumerate(
@@ -47,27 +46,14 @@ def give_verdicts(
     ):
         if not readable:
             fields = ("unreadable", "", 0.0, why_unreadable(row), "")
-        elif row in answers:
-            label = answers[row]
-            is_right = label == given != OUTLIER
-            fields = (
-                verdict_of(given, label),
-                names[label],
-                float(is_right),
-                CORRECTED,
-                names[likeliest],
-            )
-        elif given == OUTLIER:
+        elif given == OUTLIER and reason != Reason.CORRECTED:
             fields = ("", "", round(score, 4), "", names[likeliest])
         else:
-            text = _explain(given, label, names[likeliest], reason)
-            fields = (
+            verdict, why = (
                 verdict_of(given, label),
-                names[label],
-                round(score, 4),
-                text,
-                names[likeliest],
+                _explain(given, label, names[likeliest], reason),
             )
+            fields = (verdict, names[label], round(score, 4), why, names[likeliest])
         about = copies.groups.get(row), copies.leaks.get(row, ""), copies.held_out.get(row, "")
         verdicts.append(
             Verdict(catalogue.paths[row], names[given], *fields, *about, catalogue.contents[row])
@@ -94,6 +80,8 @@ def write_labels(stream: TextIO, verdicts: Sequence[Verdict]) -> None:
 
 
 def _explain(given: int, label: int, likeliest: str, reason: int) -> str:
+    if reason == Reason.CORRECTED:
+        return CORRECTED
     if label == given:
         return NOT_JUDGED if reason == Reason.NOT_JUDGED else ""
     if label != OUTLIER:

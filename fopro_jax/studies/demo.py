@@ -6,7 +6,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fopro_jax.config import override
+from fopro_jax.jobs.settings import complete
 from fopro_jax.jobs.train import train
+from fopro_jax.jobs.used_keys import without_unused
 from fopro_jax.studies.samples import write_sample
 from fopro_jax.studies.truth import score_cleaning
 
@@ -20,8 +22,9 @@ def run_demo(
     data = run / "digits"
     if not data.exists():
         write_sample(data, "digits")
+    plain = without_unused(override(complete(config), {"method": "vanilla"}))
     contenders = {
-        "Plain training": (run / "plain", override(config, {"method": "vanilla"}), None),
+        "Plain training": (run / "plain", plain, None),
         "FoPro": (run, config, corrections),
     }
     sets = (data / "web", data / "real", data / "test")

@@ -18,8 +18,10 @@ from fopro_jax.data.sources import Source, open_source
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import write_json
 from fopro_jax.jobs.inputs import check_outside
-from fopro_jax.jobs.settings import check_config
+from fopro_jax.jobs.plan import Plan
+from fopro_jax.jobs.settings import complete
 from fopro_jax.jobs.train import train
+from fopro_jax.jobs.used_keys import refuse_unused, why_unused, without_unused
 from fopro_jax.studies.markdown import markdown_table
 from fopro_jax.training import hosts
 
@@ -66,7 +68,7 @@ def run_study(
         sources: `web`, `real`, `test` and `web_test`, as `train` takes them.
         seeds: Each seed also draws its own shots, the same for every variant.
     """
-    check_config(config)
+    config = complete(config)
     check_outside(workdir, *sources.values())
     variants = _variants(study, config, methods)
     if seeds < 1:
@@ -83,7 +85,7 @@ def run_study(
             logger.info("\n%s", run)
             seeded = override(settings, {"seed": seed, "shot_seed": config.shot_seed + seed + 1})
             arguments: dict[str, Any] = {**sources, "shots": k, "overwrite": overwrite}
-            metrics = train(**arguments, workdir=run, config=seeded)
+            metrics = train(**arguments, workdir=run, config=without_unused(seeded))
             for name in ("test", "web_test"):
                 if metrics.get(f"{name}_left_out") and f"{name}_accuracy" not in metrics:
                     flag = "--" + name.replace("_", "-")
@@ -158,9 +160,11 @@ def _variants(study: str, config: ConfigDict, methods: Sequence[str]) -> dict[st
         everyone = (*BASELINES, "fopro_paper", config.method)
         names = methods or (everyone if study == "methods" else [config.method])
         changes = {name: {"method": name} for name in names}
-    variants = {name: override(config, change) for name, change in changes.items()}
-    for variant in variants.values():
-        check_config(variant)
+    variants = {name: complete(override(config, change)) for name, change in changes.items()}
+    plans = list(map(Plan.of, variants.values()))
+    refuse_unused(
+        config, lambda key: "" if key == "seed" else min(why_unused(x, key) for x in plans)
+    )
     return variants
 
 

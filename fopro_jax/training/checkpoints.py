@@ -1,5 +1,6 @@
 """Orbax checkpoints of the training state, written while training goes on."""
 
+import functools
 import logging
 import shutil
 from collections.abc import Callable
@@ -19,6 +20,12 @@ from fopro_jax.webly.state import Params, TrainState
 logger = logging.getLogger(__name__)
 
 History = list[dict[str, Any]]
+
+# Where formats 1 and 3 kept what is now at these places.
+_MOVED = {
+    "opt_state/2/inner_states/encoder/inner_state/count": "opt_state/2/inner_state/count",
+    "opt_state/2/inner_states/head/inner_state/count": "opt_state/3/inner_state/count",
+}
 
 
 class Checkpoints:
@@ -54,7 +61,7 @@ class Checkpoints:
             return jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like(step))
 
         with hosts.together():
-            found = self._latest(blank) if hosts.is_first() else None
+            found = self._latest(like) if hosts.is_first() else None
         step, history = hosts.from_each((int(found[0].step), found[1]) if found else (0, None))[0]
         if history is None:
             return None
@@ -66,11 +73,12 @@ class Checkpoints:
             with explaining_writes(self._directory):
                 self._orbax.close()
 
-    def _latest(self, blank: Callable[[int], TrainState]) -> tuple[TrainState, History] | None:
+    def _latest(self, like: Callable[[int], TrainState]) -> tuple[TrainState, History] | None:
         for step in reversed(saved_steps(self._directory)):
             path = self._directory / str(step)
             try:
-                state, metadata = load_tree(path, blank(step))
+                stored, metadata = load_tree(path)
+                state = _as_state(stored, like(step), path)
             except FoproError:
                 aside = path.with_name(f"damaged-{step}")
                 shutil.rmtree(aside, ignore_errors=True)
@@ -86,6 +94,20 @@ class Checkpoints:
                 )
             return state, metadata["history"]
         return None
+
+
+def _as_state(stored: Any, like: TrainState, path: Path) -> TrainState:
+    """Takes each array of `like` by its place, from the dicts and lists that Orbax gives."""
+    name = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
+    arrays = {name(place): array for place, array in jax.tree.leaves_with_path(stored)}
+
+    def take(place: Any, leaf: Any) -> np.ndarray:
+        array = arrays.get(name(place), arrays.get(_MOVED.get(name(place), "")))
+        if array is None or array.shape != leaf.shape:
+            raise FoproError(f"{path} lacks {name(place)}.")
+        return array
+
+    return jax.tree.map_with_path(take, like)
 
 
 def latest_params(directory: Path) -> Params:

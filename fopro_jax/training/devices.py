@@ -1,7 +1,6 @@
 """Runs a per-device function on all devices of all hosts, under `jit` or `pmap`."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -9,7 +8,6 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from fopro_jax.errors import FoproError
 from fopro_jax.webly.collective import AXIS
 from fopro_jax.webly.method import Stage
 from fopro_jax.webly.state import Batch, Metrics, TrainState
@@ -17,20 +15,6 @@ from fopro_jax.webly.state import Batch, Metrics, TrainState
 Tree = TypeVar("Tree")
 Step = Callable[[TrainState, Batch, Array], tuple[TrainState, Metrics]]
 _SAME, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
-
-
-@contextlib.contextmanager
-def explaining_memory() -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
-        words = ("RESOURCE_EXHAUSTED", "Out of memory")
-        if not isinstance(error, MemoryError) and not any(word in str(error) for word in words):
-            raise
-        raise FoproError(
-            "Out of memory. Lower --config.batch_size or --config.image_size. If the encoder "
-            "trains, set --config.encoder.remat=True or lower --config.encoder.trained_share."
-        ) from error
 
 
 def on_host(tree: Tree) -> Tree:

@@ -10,8 +10,7 @@ import json
 import math
 import os
 import re
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -19,7 +18,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from fopro_jax.cache import scratch_dir
+from fopro_jax.data.image_set import ImageSet
 from fopro_jax.errors import FoproError
 
 _BYTES_PER_EXCHANGE = 2**26
@@ -117,15 +116,25 @@ def check_same(**values: Any) -> None:
             )
 
 
-def own_rows(count: int) -> np.ndarray:
-    """This host's share of `count` rows."""
-    return np.arange(jax.process_index(), count, jax.process_count())
+def arrays_from_first(compute: Callable[[], Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
+    """As `from_first`, for arrays."""
+    with together():
+        arrays = compute() if is_first() else []
+    if jax.process_count() == 1:
+        return arrays
+    likes = from_each([(array.shape, array.dtype.name) for array in arrays])[0]
+    return multihost_utils.broadcast_one_to_all(list(arrays) or [np.zeros(*x) for x in likes])
+
+
+def own_images(images: ImageSet) -> ImageSet:
+    """This host's share."""
+    return images.take(np.arange(jax.process_index(), len(images), jax.process_count()))
 
 
 def exchange_rows(
     own: Iterable[np.ndarray], count: int, shape: tuple[int, ...], dtype: Any
 ) -> Iterator[np.ndarray]:
-    """All `count` rows in order, a chunk [n, *shape] at a time, as hosts give their `own_rows`."""
+    """All `count` rows in order, a chunk [n, *shape] at a time, from each host's `own_images`."""
     hosts, row_bytes = jax.process_count(), math.prod(shape) * np.dtype(dtype).itemsize
     size = max(1, min(-(-count // hosts), _BYTES_PER_EXCHANGE // (hosts * row_bytes)))
     rows = iter(own)
@@ -141,11 +150,5 @@ def exchange_rows(
 
 
 def all_rows(own: np.ndarray, count: int) -> np.ndarray:
-    """All `count` rows, mapped from a temporary file, when each host gives its `own_rows`."""
-    if jax.process_count() == 1 or not count:
-        return own
-    with tempfile.TemporaryFile(dir=scratch_dir()) as file:
-        for chunk in exchange_rows(own, count, own.shape[1:], own.dtype):
-            file.write(chunk.tobytes())
-        file.flush()
-        return np.memmap(file, own.dtype, "r", shape=(count, *own.shape[1:]))
+    """`exchange_rows`, as one array."""
+    return np.concatenate([own[:0], *exchange_rows(own, count, own.shape[1:], own.dtype)])

@@ -73,21 +73,21 @@ class ImageInputs:
 
     def random(self, rows: np.ndarray, seeds: np.ndarray, strong: bool) -> Views:
         areas = [self.views.weak.min_area] + ([self.views.strong.min_area] if strong else [])
-        size, flip, fast = self.image_size, self.views.flip, self.views.fast_resize
+        size, flip = self.image_size, self.views.flip
         pixels = np.zeros((len(areas), len(rows), size, size, 3), np.uint8)
         readable = np.zeros(len(rows), bool)
         for place, (row, seed) in enumerate(zip(rows.tolist(), seeds.tolist(), strict=True)):
             if image := self._decode(row, decode_side(size, min(areas))):
                 rng, readable[place] = np.random.default_rng(seed), True
                 cuts = [random_cut(*image.size, rng, area, flip) for area in areas]
-                views = resize(image, cuts, size, "bilinear", fast=fast)
+                views = resize(image, cuts, size, "bilinear")
                 for batch, view in zip(pixels, views, strict=True):
                     batch[place] = view
         return Views(rows, pixels[0], pixels[1] if strong else None, readable)
 
     def fixed(self, rows: np.ndarray) -> Views:
         size, fraction = self.image_size, self.views.crop_fraction
-        view = FixedView(self.views.shots[0], size, fraction, fast_resize=self.views.fast_resize)
+        view = FixedView(self.views.shots[0], size, fraction)
         pixels = np.zeros((len(rows), size, size, 3), np.uint8)
         readable = np.zeros(len(rows), bool)
         for place, row in enumerate(rows.tolist()):

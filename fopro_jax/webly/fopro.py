@@ -32,7 +32,6 @@ class Memory(struct.PyTreeNode):
     momentum_encoder: Variables
     queue: memory.Queue
     prototypes: memory.Prototypes
-    evidence: None = None  # Always None. Stored checkpoints have this place in their tree.
 
 
 class FoPro(Method):

@@ -1,4 +1,4 @@
-"""The training methods by the name that `--config.method` takes; but for `fopro`, in recipe/."""
+"""The training methods by the name that `--config.method` takes; but for `recipe`."""
 
 from fopro_jax.webly.baselines.cleannet import CleanNet
 from fopro_jax.webly.baselines.coteaching import CoTeaching

@@ -1,6 +1,5 @@
 """Optimisers and schedules from a config's `optimizer` section."""
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -38,19 +37,12 @@ def create_optimizer(
     def encoder_rate(count: Array) -> Array:
         return head_rate(count) * settings.encoder_rate_scale * (first_step + count >= thaw)
 
-    def kinds(params: Params) -> Params:
-        return {
-            name: jax.tree.map(lambda _, name=name: name.endswith("encoder"), part)
-            for name, part in params.items()
-        }
+    def kinds(params: Params) -> dict[str, str]:
+        return {name: "encoder" if name.endswith("encoder") else "head" for name in params}
 
-    # Two masks, because optax.partition's state has another shape than stored checkpoints'.
+    rates = {"encoder": encoder_rate, "head": head_rate}
     return optax.chain(
         optax.add_decayed_weights(settings.weight_decay),
         OPTIMIZERS[settings.name],
-        optax.masked(optax.scale_by_learning_rate(encoder_rate), kinds),
-        optax.masked(
-            optax.scale_by_learning_rate(head_rate),
-            lambda params: jax.tree.map(lambda is_encoder: not is_encoder, kinds(params)),
-        ),
+        optax.partition({kind: optax.scale_by_learning_rate(rates[kind]) for kind in rates}, kinds),
     )

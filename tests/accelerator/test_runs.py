@@ -55,6 +55,27 @@ def unbroken(root):
         jax.config.update("jax_dump_ir_to", "")
 
 
+@pytest.mark.parametrize("trained_share", [0.0, 1.0])
+def test_the_default_recipe_runs_on_workers_and_exports(root, tmp_path, monkeypatch, trained_share):
+    """With the default encoders at their real sizes but for the image's, on drawn weights."""
+    onnxruntime = pytest.importorskip("onnxruntime")
+    monkeypatch.setenv("FOPRO_WORKERS", "2")
+    settings = {"encoders": "encoder", "encoder.weights": "random", "image_size": 28}
+    if jax.default_backend() != "cpu":  # There these would take minutes, and show nothing new.
+        settings["encoders"] = "siglip2_base=random,encoder"
+    else:
+        settings["encoder.name"] = "convnet"
+    if trained_share:
+        settings |= {"encoder.trained_share": 1.0, "batch_size": 16, "epochs": (1, 0, 0, 0)}
+    config = fopro.load_config("default", settings)
+    metrics = fopro.train(root / "web", root / "real", workdir=tmp_path / "run", config=config)
+    assert metrics["estimated_accuracy"] == 1
+    fopro.load(tmp_path / "run").export(tmp_path / "model.onnx")
+    photos = np.stack([Image.open(root / "test" / name / "0.png") for name in COLOURS])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert session.run(None, {"images": photos})[0].argmax(axis=1).tolist() == [0, 1, 2]
+
+
 def test_a_run_learns_on_every_device(unbroken):
     metrics, answers = unbroken
     assert metrics["devices"] == jax.device_count()

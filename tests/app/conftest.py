@@ -40,7 +40,7 @@ def task(tmp_path_factory):
     shutil.copy(root / "web/blue/1.jpg", root / "web/=1+1/twin.jpg")
 
     def train(run, data=root, settings=None, **more):
-        config = fopro_jax.load_config("default", SETTINGS | (settings or {}))
+        config = fopro_jax.load_config("default", SETTINGS | (settings or {"encoders": "encoder"}))
         more = {"unlabelled": data / "unlabelled"} | more
         sources = (data / name for name in ("web", "real", "test"))
         return fopro_jax.train(*sources, workdir=run, config=config, **more)

@@ -20,7 +20,7 @@ from fopro_jax.cli.main import main
 from fopro_jax.data.roster import OUTLIER, Reason
 from fopro_jax.errors import FoproError
 from fopro_jax.jobs import run_folder
-from fopro_jax.jobs.revising import Revision, judge_again, train_again
+from fopro_jax.jobs.revising import judge_again, store_again
 from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.review.verdicts import _explain
 
@@ -75,22 +75,22 @@ def test_bad_requests_get_a_reason_and_change_nothing(run):
 
 def test_the_answers_shown_are_those_that_training_stores(run):
     stored = StoredRun.open(run, {})
-    assert judge_again(stored, {}).files == stored.findings.files
+    assert judge_again(stored, {})[0].files == stored.findings.files
     twin = stored.catalogue.paths.index("=1+1/twin.jpg")
     answers = {0: OUTLIER, 1: 2, twin: OUTLIER, len(stored.findings.files) - 1: 2}
-    revision = judge_again(stored, answers)
-    train_again(stored, answers)
+    revision, _ = judge_again(stored, answers)
+    store_again(stored, answers)
     after = StoredRun.open(run, {})
     assert (revision.files, revision.to_label) == (after.findings.files, after.findings.to_label)
     assert revision.metrics.items() <= after.findings.metrics.items()
-    assert after.answers == answers
+    assert after.findings.answers == answers
     held_out = [one.path for one in revision.files if one.held_out]
     assert held_out == ["blue/leak.jpg"]  # Its twin is dropped, so blue/1.jpg trains.
 
 
 def test_files_that_were_gone_past_are_not_asked_again(bad_query, monkeypatch):
     monkeypatch.setattr("fopro_jax.app.session._save", Mock())
-    monkeypatch.setattr("fopro_jax.app.session.judge_again", lambda run, _: Revision.of(run))
+    monkeypatch.setattr("fopro_jax.app.session.judge_again", lambda run, _: (run.findings, None))
     session, view = Session(bad_query, {}), View(source="web")
     asked = session.rows(view, "asking").tolist()
     session.decide(session.edition, [asked[5]], "drop")
@@ -121,7 +121,7 @@ def test_answers_never_pass_to_another_picture(task, tmp_path, table):
     shutil.copy(data / "test/blue/1.jpg", data / "web/blue/5.jpg")
     assert "another picture" in call(f"/pictures/{row}/large").text
     with pytest.raises(FoproError, match="Pictures have changed"):
-        train_again(session.run, session.choices.by_row)
+        store_again(session.run, session.choices.by_row)
 
     (data / "web/<b>red/0.jpg").unlink()
     task.train(run, data)
@@ -136,7 +136,7 @@ def test_a_trainers_run_can_be_corrected(task, tmp_path, table):
     task.train(tmp_path, settings=settings, unlabelled=None)
     session, _, call = connect(tmp_path)
     assert session.state()["can"] == {
-        "like": False,
+        "like": True,
         "words": False,
         "predict": True,
         "apply": False,

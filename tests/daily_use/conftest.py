@@ -16,8 +16,7 @@ SETTINGS = {
     "encoder.name": "convnet",
     "encoder.weights": "random",
     "image_size": 16,
-    "batch_size": 16,
-    "min_epoch_steps": 2,
+    "encoders": "encoder",
 }
 ODD_NAME = os.fsdecode(b'=1+1/<!--<script>"caf\xe9", 1.jpg')
 

@@ -10,7 +10,7 @@ import pytest
 
 import fopro_jax as fopro
 from fopro_jax.cli.main import main
-from fopro_jax.model.linear_head import LinearHead
+from fopro_jax.model.imported import head_of_readout
 
 YELLOW = (230, 220, 40)
 
@@ -90,7 +90,8 @@ def test_add_class_learns_from_one_photo_and_keeps_the_old(classifier, run, task
 
 def test_a_model_without_images_takes_a_class_but_knows_no_unknown(classifier, task):
     kernel = np.random.default_rng(0).normal(size=(128, 3)).astype(np.float32)
-    model = dataclasses.replace(classifier.model, head=LinearHead({"kernel": kernel}))
+    head, statistics = head_of_readout({"kernel": kernel}, 128)
+    model = dataclasses.replace(classifier.model, head=head, statistics=statistics)
     yellow = task.photo(YELLOW, 7)
     (before,) = fopro.Classifier(model).predict(yellow)
     (after,) = fopro.Classifier(model).add_class("a", yellow, use_name=False).predict(yellow, top=4)

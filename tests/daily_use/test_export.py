@@ -16,7 +16,7 @@ from fopro_jax.data import views
 from fopro_jax.data.sources import open_images
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.model import traceable
-from fopro_jax.model.linear_head import LinearHead
+from fopro_jax.vectors import fold_channels
 
 WITHOUT_THE_PACKAGE = """
 import sys
@@ -52,12 +52,8 @@ def test_other_encoders_take_a_batch_of_any_size(name, size):
     encoder, (batch,) = create_encoder(name), jax.export.symbolic_shape("batch")
     images = jax.ShapeDtypeStruct((batch, size, size, 3), np.float32)
     features, _ = jax.eval_shape(encoder.init_with_output, jax.random.key(0), images)
-    readout = {"kernel": jax.ShapeDtypeStruct((features.shape[1], 3), np.float32)}
-
-    def answer(readout, features):
-        return LinearHead(readout).answer(features, np.ones(3, bool))[0]
-
-    assert jax.eval_shape(answer, readout, features).shape == (batch, 3)
+    folded = jax.eval_shape(lambda x: fold_channels(x, 2048), features)
+    assert folded.shape == (batch, min(features.shape[1], 2048))
 
 
 @pytest.mark.parametrize("view", views.FIXED_VIEWS)

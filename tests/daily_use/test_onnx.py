@@ -76,11 +76,11 @@ def test_a_released_run_exports(run, size, tmp_path):
 
 def test_small_keeps_the_first_encoder_in_4_bits(task, tmp_path, monkeypatch):
     tiny = dataclasses.replace(
-        registry.ENCODERS["siglip2_base"], module=SiglipVision(width=128, depth=1)
+        registry.ENCODERS["siglip2_base"],
+        module=SiglipVision(width=128, depth=1, heads=2, hidden=512),
     )
     monkeypatch.setitem(registry.ENCODERS, "tiny", tiny)
-    partner = ["--config.partner.name=tiny", "--config.partner.weights=random"]
-    assert task.train(tmp_path / "run", *partner) == 0
+    assert task.train(tmp_path / "run", "--config.encoders=tiny=random,encoder") == 0
     classifier, file = fopro.load(tmp_path / "run"), tmp_path / "small.onnx"
     assert len(classifier.model.encoders) == 2
 

@@ -9,7 +9,7 @@ from fopro_jax.data.views import FixedView, decode_side, random_box, random_cut
 def random_views(image, size, count, min_area, flip):
     rng = np.random.default_rng(0)
     cuts = [random_cut(*image.size, rng, min_area, flip) for _ in range(count)]
-    return np.array(resize(image, cuts, size, "bilinear", fast=True))
+    return np.array(resize(image, cuts, size, "bilinear"))
 
 
 def test_the_centre_view_equals_resize_then_crop():
@@ -50,7 +50,7 @@ def test_the_mirror_view_is_the_centre_view_reversed():
 
 
 @pytest.mark.parametrize("resampling", ["bilinear", "bicubic"])
-def test_the_fast_resize_gives_nearly_pillows_pixels_and_the_other_exactly(resampling):
+def test_the_fast_resize_gives_nearly_pillows_pixels_and_the_other_exactly(resampling, monkeypatch):
     rng, differing = np.random.default_rng(0), []
     for _ in range(200):
         width, height, size = rng.integers(1, 120, 3).tolist()
@@ -60,7 +60,10 @@ def test_the_fast_resize_gives_nearly_pillows_pixels_and_the_other_exactly(resam
         kind = Image.Resampling[resampling.upper()]
         pillow = np.array([image.resize((size, size), kind, cut.box) for cut in cuts])
         pillow[1] = pillow[1, :, ::-1]
-        fast, slow = (resize(image, cuts, size, resampling, fast=on) for on in (True, False))
+        fast = resize(image, cuts, size, resampling)
+        with monkeypatch.context() as patch:
+            patch.setattr("fopro_jax.data.resizing._HAS_FAST_RESIZER", False)
+            slow = resize(image, cuts, size, resampling)
         np.testing.assert_array_equal(slow, pillow)
         np.testing.assert_allclose(fast, pillow.astype(int), atol=2)
         differing.append(np.mean(fast != pillow))

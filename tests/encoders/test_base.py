@@ -37,7 +37,7 @@ def test_ranges_compose_and_need_only_their_own_variables():
 @pytest.mark.parametrize("name", ["siglip2_base", "dinov2_small"])
 @pytest.mark.parametrize("quick", [False, True])
 def test_layers_that_are_traced_once_keep_their_own_weights(name, quick):
-    encoder = create_encoder(name).clone(width=64)
+    encoder = create_encoder(name).clone(width=64, heads=2, hidden=96)
     encoder, size = encoder.quick(224) if quick else (encoder, nearest_image_size(name, 32))
     images = np.random.default_rng(0).standard_normal((1, size, size, 3), np.float32)
     # While it draws its weights, an encoder traces each block by itself.

@@ -16,38 +16,26 @@ def test_rows_are_those_of_the_array(tmp_path, chosen):
     collected = DiskRows.collect(np.array_split(ARRAY, 3), 6, np.float16)
     save_archive(tmp_path / "ours.npz", {"before": np.arange(3), "rows": collected})
     np.savez(tmp_path / "numpys.npz", before=np.arange(3), rows=ARRAY)
-    stored = [DiskRows.in_archive(tmp_path / name, "rows") for name in ("ours.npz", "numpys.npz")]
+    stored = [DiskRows.from_archive(tmp_path / name, "rows") for name in ("ours.npz", "numpys.npz")]
     with np.load(tmp_path / "ours.npz") as arrays:
         for rows in (collected, *stored, arrays["rows"]):
             np.testing.assert_array_equal(rows[chosen], ARRAY[chosen], strict=True)
 
 
-def test_written_rows_replace_those_and_no_others():
-    rows, expected = DiskRows.collect([ARRAY], 6, np.float16), ARRAY.copy()
-    for chosen in ([4, 5, 6, 4999, 0], []):
-        chosen = np.array(chosen, int)
-        rows[chosen] = expected[chosen] = 2.0 * ARRAY[chosen].astype(float)
-    np.testing.assert_array_equal(rows[:], expected)
+@pytest.mark.parametrize("array", [ARRAY.T, ARRAY.astype(object)])
+def test_what_is_no_plain_matrix_is_refused(tmp_path, array):
+    np.savez(tmp_path / "a.npz", rows=array)
+    with pytest.raises(ValueError, match=r"(?i)plain array|object"):
+        DiskRows.from_archive(tmp_path / "a.npz", "rows")
 
 
-@pytest.mark.parametrize(
-    ("save", "array"),
-    [(np.savez_compressed, ARRAY), (np.savez, ARRAY.T), (np.savez, ARRAY.astype(object))],
-)
-def test_what_cannot_be_read_in_place_is_refused(tmp_path, save, array):
-    save(tmp_path / "a.npz", rows=array)
-    with pytest.raises(ValueError, match="not a plain array"):
-        DiskRows.in_archive(tmp_path / "a.npz", "rows")
-
-
-def test_no_row_is_made_up(tmp_path):
+def test_no_row_is_made_up_and_the_rows_outlive_their_file(tmp_path):
     np.savez(tmp_path / "a.npz", rows=ARRAY)
-    rows = DiskRows.in_archive(tmp_path / "a.npz", "rows")
+    rows = DiskRows.from_archive(tmp_path / "a.npz", "rows")
     with pytest.raises(IndexError):
         rows[5000]
     (tmp_path / "a.npz").write_bytes(b"")
-    with pytest.raises(OSError, match="cut short"):
-        rows[:]
+    np.testing.assert_array_equal(rows[:], ARRAY)
 
 
 def test_a_flipped_bit_is_noticed(tmp_path):
@@ -56,4 +44,4 @@ def test_a_flipped_bit_is_noticed(tmp_path):
     data[len(data) // 2] ^= 1
     (tmp_path / "a.npz").write_bytes(data)
     with pytest.raises(zipfile.BadZipFile):
-        DiskRows.in_archive(tmp_path / "a.npz", "rows")
+        DiskRows.from_archive(tmp_path / "a.npz", "rows")

@@ -12,19 +12,19 @@ from fopro_jax.formats.trees import load_tree
 from fopro_jax.training.checkpoints import saved_steps
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 180, 60), "blue": (60, 70, 200)}
-_COMMON = {
-    "encoder.name": "convnet",
-    "encoder.weights": "random",
-    "image_size": 16,
+_ENCODER = {"encoder.name": "convnet", "encoder.weights": "random", "image_size": 16}
+# Three blocks are frozen and cached, and the last has batch statistics to restore.
+_TRAINER = {
+    "encoder.trained_share": 0.25,
+    "epochs": "2,2,2,3",
     "batch_size": 16,
     "min_epoch_steps": 2,
     "fopro.queue_length": 24,
 }
 RECIPES = {
-    "default": _COMMON,
-    # Three blocks are frozen and cached, and the last has batch statistics to restore.
-    "paper": _COMMON
-    | {"method": "fopro_paper", "encoder.trained_share": 0.25, "epochs": "2,2,2,3"},
+    "default": _ENCODER | {"encoders": "encoder"},
+    "adapted": _ENCODER | _TRAINER | {"encoders": "encoder"},
+    "paper": _ENCODER | _TRAINER | {"method": "fopro_paper"},
 }
 
 

@@ -82,7 +82,7 @@ def test_classes_match_by_name_whatever_is_missing_or_differently_spelt(colours,
 
 def test_only_the_trained_blocks_change(colours):
     start = load_variables("convnet", "random", image_size=16)["params"]
-    trained = load_model(colours.unbroken("paper")).encoders[0].weights.variables["params"]
+    trained = load_model(colours.unbroken("paper")).encoders[0].variables["params"]
     same = [
         np.array_equal(start[b]["conv"]["kernel"], trained[b]["conv"]["kernel"])
         for b in sorted(start)
@@ -98,12 +98,12 @@ def test_the_default_recipe_can_train_the_encoder_under_pmap_in_bfloat16(colours
         "epochs=4,0,0,2",
         "views.strong.ops=",
     ]
-    assert main(colours.command(tmp_path, *(f"--config.{setting}" for setting in more))) == 0
+    assert main(colours.command(tmp_path, *(f"--config.{x}" for x in more), recipe="adapted")) == 0
     metrics = colours.metrics(tmp_path)
     assert metrics["test_accuracy"] == 1 and metrics["verdicts"]["unreadable"] == 3
     assert {"prototype", "instance"} <= metrics["history"][-1].keys()
     assert {
-        leaf.dtype for leaf in jax.tree.leaves(load_model(tmp_path).encoders[0].weights.variables)
+        leaf.dtype for leaf in jax.tree.leaves(load_model(tmp_path).encoders[-1].variables)
     } == {np.dtype("float32")}
 
 
@@ -123,7 +123,7 @@ def test_a_finished_run_is_never_replaced_unasked(colours, tmp_path, capsys):
     run = shutil.copytree(colours.unbroken(), tmp_path / "run")
     before = (run / "metrics.json").read_bytes()
     capsys.readouterr()
-    assert main(colours.command(run, "--config.parallel=pmap", "--config.batch_size=9")) == 0
+    assert main(colours.command(run)) == 0
     assert "Test accuracy: 100.0%" in capsys.readouterr().out
     assert "seed was 0, not 1" in refusal(colours.command(run, "--config.seed=1"), capsys)
     assert "--shots was not given" in refusal(colours.command(run, "--shots=1"), capsys)
@@ -152,14 +152,14 @@ def test_a_folder_of_the_users_own_is_left_alone_even_with_overwrite(
         ("--config.batch_size=many", "takes a value like"),
         ("--config.batch_size=0", "must be from 2"),
         ("--config.shot_share=nan", "shot_share"),
-        ("--config.method=best", "Choose from: fopro"),
+        ("--config.method=best", "Choose from: recipe"),
         ("--config.views.test=centre,left", "cannot be 'left'"),
         ("--config.epochs=3", "one number for each stage"),
         ("--config.encoder.name=dinov2_small", "multiple of 14"),
         ("--config=fewshot", "config"),
         ("--shots=-1", "0 or more"),
         ("--not=soup", "needs an encoder that reads words"),
-        ("--config.partner.name=clip", "no encoder 'clip'"),
+        ("--config.encoders=clip", "no encoder 'clip'"),
     ],
 )
 def test_a_mistake_gets_one_line_and_no_run_folder(colours, tmp_path, capsys, more, message):

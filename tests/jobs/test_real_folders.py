@@ -16,6 +16,7 @@ from fopro_jax.cli.main import main
 from fopro_jax.formats.feature_files import load_features
 
 TINY = [
+    "--config=light",
     "--config.encoder.name=convnet",
     "--config.encoder.weights=random",
     "--config.image_size=16",

@@ -43,7 +43,7 @@ def test_a_mistake_leaves_the_old_run_whole(colours, tmp_path, recipe):
 def test_a_run_warm_starts_from_the_one_that_it_replaces(colours, tmp_path):
     run = shutil.copytree(colours.unbroken("paper"), tmp_path / "run")
     assert main(colours.command(run, "--overwrite", f"--config.warm_start={run}")) == 0
-    assert colours.metrics(run)["method"] == "fopro"
+    assert colours.metrics(run)["method"] == "recipe"
     assert not (run / "checkpoints").exists() and not (run / NEXT).exists()
 
 
@@ -90,7 +90,7 @@ def test_a_kill_at_each_step_of_the_swap(colours, tmp_path, monkeypatch):
             except Killed:
                 pass
         method = read_json(locate(run, "metrics.json"))["method"]
-        whole = colours.unbroken("default" if method == "fopro" else "paper")
+        whole = colours.unbroken("default" if method == "recipe" else "paper")
         for name in OURS:
             found = locate(run, name)
             assert found.exists() == (whole / name).exists()
@@ -101,7 +101,7 @@ def test_a_kill_at_each_step_of_the_swap(colours, tmp_path, monkeypatch):
             assert main(colours.command(run, recipe=whole.name)) == 0
             assert contents(run) == contents(whole)
         methods.append(method)
-    assert methods[0] == "fopro_paper" and methods.count("fopro") > 10
+    assert methods[0] == "fopro_paper" and methods.count("recipe") > 10
 
 
 def largest_file(folder):

@@ -14,8 +14,7 @@ import pytest
 
 from fopro_jax.cli.main import main
 from fopro_jax.jobs import trainer as job
-from fopro_jax.jobs.default_recipe import Encoded
-from fopro_jax.recipe import guessing
+from fopro_jax.jobs.encoding import load_encoded
 from fopro_jax.training.checkpoints import latest_params
 from fopro_jax.training.devices import Devices
 
@@ -23,9 +22,12 @@ PRESET = "google500:1"
 DEFAULT = [
     "--config.encoder.name=convnet",
     "--config.encoder.weights=random",
-    "--config.partner.name=conv4",
-    "--config.partner.weights=random",
+    "--config.encoders=conv4=random,encoder",
     "--config.image_size=16",
+    "--config.encoder.trained_share=0.25",
+    "--config.batch_size=8",
+    "--config.epochs=1,0,0,0",
+    "--config.min_epoch_steps=1",
 ]
 # One start of Python and JAX serves several commands. Gloo would listen on the host's name.
 HOST = """
@@ -34,7 +36,7 @@ import jax, numpy as np
 from jax._src.lib import _jax
 from fopro_jax.cli.main import main
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.recipe import guessing
+from fopro_jax.recipe import concluding
 from fopro_jax.training import hosts
 
 gloo = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
@@ -46,10 +48,16 @@ def spy(images, index):
     return read(images, index)
 
 ImageSet.read = spy
-hosts._BYTES_PER_EXCHANGE, guessing._quota = 4096, lambda labels: 3
+hosts._BYTES_PER_EXCHANGE, start = 4096, concluding.starting_labels
+
+def rounded_differently(roster, judgement):
+    labels, included = start(roster, judgement)
+    return labels, included & (np.arange(len(labels)) % 2 >= jax.process_index())
+
+concluding.starting_labels = rounded_differently
 codes = [main(command) for command in json.loads(sys.argv[1])]
 hosts._BYTES_PER_EXCHANGE = 16
-rows = hosts.all_rows(hosts.own_rows(7).astype(np.float16)[:, None].repeat(2, 1), 7)
+rows = hosts.all_rows(np.arange(jax.process_index(), 7, 2).astype(np.float16)[:, None].repeat(2, 1), 7)
 with open("outcome.json", "w") as file:
     json.dump({"codes": codes, "tested": tested, "rows": rows.tolist()}, file)
 """
@@ -126,11 +134,10 @@ def test_two_hosts_of_two_devices_match_one_of_four(two_hosts, preset_run):
     assert_same_run(run, reference)
 
 
-def test_the_default_job_on_two_hosts_matches_one(two_hosts, webfg, tmp_path, monkeypatch):
-    monkeypatch.setattr(guessing, "_quota", lambda labels: 3)  # So that they skim.
+def test_judging_and_adapting_on_two_hosts_matches_one(two_hosts, webfg, tmp_path):
     runs = two_hosts[0] / "default", tmp_path / "run"
     assert main(["train", *webfg, *DEFAULT, f"--workdir={runs[1]}"]) == 0
-    ours, theirs = map(Encoded.load, runs)
+    ours, theirs = map(load_encoded, runs)
     np.testing.assert_allclose(ours.features[:], theirs.features[:], atol=1e-3)
     assert ours.readable.tolist() == theirs.readable.tolist() and not ours.readable.all()
     assert_same_verdicts(*runs)

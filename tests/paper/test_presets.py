@@ -13,7 +13,7 @@ from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.base import Block, Encoder
 from fopro_jax.encoders.layers import pooled
 from fopro_jax.errors import FoproError
-from fopro_jax.jobs.settings import check_config, shot_count
+from fopro_jax.jobs.settings import plan_run, shot_count
 from fopro_jax.studies.fopro_study import BASELINES, PAPER_SHOTS
 from fopro_jax.training.devices import Devices
 from fopro_jax.webly.backbone import Backbone
@@ -70,7 +70,7 @@ def test_remat_without_batch_norm_accumulates_the_same_gradient():
 @pytest.mark.parametrize("name", PRESETS)
 def test_k_follows_the_colon(name):
     for k in PAPER_SHOTS:
-        check_config(config := load_config(f"{name}:{k}"))
+        plan_run(config := load_config(f"{name}:{k}"))
         assert shot_count(config, None) == shot_count(config, k) == k
     assert shot_count(load_config(name), 3) == 3
     with pytest.raises(FoproError, match="Give K only once"):
@@ -83,7 +83,7 @@ def test_webvision_never_starts_from_imagenet_weights(webvision, tmp_path, capsy
     assert main(["train", "--config=webvision1k:1", *webvision, f"--workdir={tmp_path}"]) == 2
     assert "'MoPro_V1_epoch90.tar' are not a file" in capsys.readouterr().err
     for method in BASELINES:
-        check_config(config := load_config(f"webvision_baseline:{method}"))
+        plan_run(config := load_config(f"webvision_baseline:{method}"))
         assert (config.method, config.encoder.weights) == (method, "random")
 
 

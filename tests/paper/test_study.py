@@ -45,7 +45,7 @@ def test_gap_study_gives_mean_and_spread_for_each_k_that_the_photos_allow(
 
 def test_every_method_gets_the_same_drawn_shots(runs, study):
     assert study("methods --seeds 2") == 0
-    names = (*fopro_study.BASELINES, "fopro_paper", "fopro")
+    names = (*fopro_study.BASELINES, "fopro_paper", "recipe")
     assert runs == [(name, "learned", 1, seed, seed + 1) for name in names for seed in (0, 1)]
 
 

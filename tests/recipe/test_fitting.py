@@ -5,7 +5,8 @@ import pytest
 from scipy.special import softmax
 
 from fopro_jax.data.roster import OUTLIER, Role
-from fopro_jax.recipe import head as heads
+from fopro_jax.model import editing
+from fopro_jax.model.model import Model
 from fopro_jax.studies.truth import calibration_error
 from tests.recipe.world import World, accuracy, answering, fit
 
@@ -106,17 +107,17 @@ def test_class_weights_multiply_the_odds():
 
 @pytest.mark.parametrize("shots", [0, 4])
 @pytest.mark.parametrize(("has_name", "photos"), [(True, 0), (True, 1), (False, 1)])
-def test_a_stranger_is_unknown_until_it_is_added(shots, has_name, photos):
+def test_a_stranger_is_unknown_until_it_is_added(shots, has_name, photos, monkeypatch):
     world = World(9)
     names, (features, truth), labels = world.names(), world.exam(), np.repeat(np.arange(8), 40)
     rows = world.rows(world.web(labels), labels, np.repeat(np.arange(8), shots))
-    head = fit(dataclasses.replace(rows, classes=8), names[:8]).head
+    head, statistics, *_ = fit(dataclasses.replace(rows, classes=8), names[:8])
     is_unknown, is_new = head.answer(features)[1] > 0, truth == 8
     assert is_unknown[is_new].mean() > 0.8
     assert is_unknown[~is_new].mean() < 0.08
 
-    head = heads.add_class(head, has_name * names[8])
-    if photos:
-        head = heads.add_photos(head, 8, world.photos(np.full(photos, 8)))
+    monkeypatch.setattr(editing, "_name_vector", lambda *_: has_name * names[8])
+    model = Model(class_names=tuple("abcdefgh"), encoders=(), head=head, statistics=statistics)
+    head = editing.add_class(model, "i", world.photos(np.full(photos, 8)), True).head
     assert accuracy(head, features[is_new], 8) > 0.85
     assert accuracy(head, features[~is_new], truth[~is_new]) > 0.98

@@ -3,7 +3,7 @@ import pytest
 
 from fopro_jax.data.roster import OUTLIER, Reason
 from fopro_jax.recipe.evidence import gather_evidence
-from fopro_jax.recipe.likeness import Space
+from fopro_jax.recipe.likeness import fit_space
 from fopro_jax.studies.truth import calibration_error
 from tests.recipe.world import World, answering, f1, verdicts
 
@@ -126,6 +126,6 @@ def test_photos_that_say_nothing_condemn_no_look():
 def test_a_class_with_no_name_does_not_take_its_neighbours_names_away():
     world = World()
     web, names = world.scrape(10), world.names() * (np.arange(8) > 0)[:, None]
-    evidence = gather_evidence(Space.of(web), web.take(slice(0)), names, names[:0])
+    evidence = gather_evidence(fit_space(web), web.take(slice(0)), names, names[:0])
     measures = evidence.measures(np.zeros(len(web), int), np.ones(evidence.candidates.shape))
     assert (np.isnan(measures.values[:, 0]) == (web.labels == 0)).all()

@@ -11,7 +11,7 @@ from fopro_jax.recipe import anchoring, belonging, judging, neighbours, slips
 from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.estimate import wilson
 from fopro_jax.recipe.fitting import scatter_within
-from fopro_jax.recipe.likeness import Space
+from fopro_jax.recipe.likeness import fit_space
 from fopro_jax.recipe.rows import Rows
 from fopro_jax.recipe.weighing import fit_weights
 from fopro_jax.recipe.whitening import whitening_matrix
@@ -27,7 +27,7 @@ def rng(request):
 @pytest.mark.parametrize("classes", [5, 70])
 def test_held_out_cosines_are_those_of_a_fit_without_the_file(rng, classes):
     features, shares = unit(rng.normal(size=(30, 8))), rng.random((30, 3))
-    space = Space.of(Rows.create(features, np.zeros(30), np.zeros(30, int), classes))
+    space = fit_space(Rows.create(features, np.zeros(30), np.zeros(30, int), classes))
     points = unit((features - space.centre) @ space.projection)
     candidates, dense = np.argsort(rng.random((30, 5)), axis=1)[:, :3], np.zeros((30, 5))
     np.put_along_axis(dense, candidates, shares, axis=1)

@@ -7,7 +7,7 @@ import pytest
 
 from fopro_jax.recipe import evidence, fitting, kinship, likeness, names, neighbours, streaming
 from fopro_jax.recipe.by_class import streamed_sums
-from fopro_jax.recipe.deciding import decide
+from fopro_jax.recipe.concluding import decide
 from fopro_jax.recipe.judging import judge_files
 from tests.recipe.world import SETTINGS, World, accuracy, f1, unit
 
@@ -58,7 +58,7 @@ def test_a_search_among_a_few_finds_the_true_neighbours(narrow_band, folders, le
     labels = world.rng.permutation(world.each(25))
     features = world.web(world.spoil(labels, junk=0))
     rows = dataclasses.replace(world.rows(features, labels % folders), classes=folders)
-    space = likeness.Space.of(rows)
+    space = likeness.fit_space(rows)
     points = unit((features - space.centre) @ space.projection)
     np.testing.assert_allclose(
         space.lengths, np.linalg.norm((features - space.centre) @ space.projection, axis=1), 1e-4

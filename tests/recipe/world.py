@@ -7,12 +7,12 @@ import numpy as np
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import OUTLIER, Role
 from fopro_jax.recipe.anchoring import Settings
-from fopro_jax.recipe.deciding import decide
+from fopro_jax.recipe.concluding import decide
 from fopro_jax.recipe.fitting import fit_classifier
 from fopro_jax.recipe.judging import judge_files
 from fopro_jax.recipe.rows import Rows
 
-SETTINGS = Settings(**load_config("default").calibrated.to_dict())
+SETTINGS = Settings(*(load_config("default").recipe[key] for key in Settings._fields))
 
 
 def unit(rows):

@@ -1,6 +1,7 @@
 import collections
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -29,8 +30,7 @@ def findings(images, classes):
         for row, label in enumerate(labels)
     ]
     roles = np.repeat([Role.WEB, Role.TRUSTED], [images, len(shots)])
-    rows = np.append(np.arange(min(images, 24 * classes)), images + np.arange(len(shots)))
-    layout = Layout.around_means(rows, labels[rows], rng.normal(size=(len(rows), 8)), classes)
+    layout = Layout.of_sample(rng.normal(size=(len(roles), 8)), roles, labels, classes)
     cosines = np.eye(classes)[shots]
     cosines[1, 0] = 2
     metrics = {"classes": classes, "web_images": images, "shots": len(shots), "method": "vanilla"}
@@ -40,9 +40,10 @@ def findings(images, classes):
         origin="web",
         roles=roles,
         files=files,
+        answers={},
         closeness=layout.closeness(labels),
         marks=layout.draw_map(roles, labels),
-        needs=photo_needs(names, shots, cosines),
+        needs=photo_needs(names, SimpleNamespace(labels=shots, cosines=cosines)),
         to_label=[],
         mistakes=collections.Counter(),
         metrics=metrics,

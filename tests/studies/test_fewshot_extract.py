@@ -7,7 +7,7 @@ from fopro_jax.config import load_config
 from fopro_jax.encoders.names import embed_names
 from fopro_jax.formats.feature_files import load_features
 from fopro_jax.jobs.extract import extract_features
-from fopro_jax.jobs.settings import check_config
+from fopro_jax.jobs.settings import plan_run
 
 TINY = ["--config=mini_imagenet:convnet", "--config.image_size=8"]
 
@@ -82,7 +82,7 @@ def test_a_mistake_gets_one_message(tmp_path, monkeypatch, capsys, options, mess
 @pytest.mark.parametrize("name", ["mini_imagenet", "tiered_imagenet:wrn28_10", "cross_domain"])
 def test_the_encoder_configs_are_valid(name):
     config = load_config(name)
-    check_config(config)
+    plan_run(config)
     assert (config.encoder.weights, config.encoder.trained_share) == ("random", 1)
 
 

@@ -1,0 +1,142 @@
+"""Whatever made a model, it can do what the others can."""
+
+import dataclasses
+import errno
+import shutil
+import time
+import zlib
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+import fopro_jax as fopro
+from fopro_jax.app.session import Session
+from fopro_jax.cli.main import main
+from fopro_jax.encoders import registry
+from fopro_jax.features import texts
+from fopro_jax.features.frozen import FrozenEncoder
+from fopro_jax.training.checkpoints import saved_steps
+from fopro_jax.webly.fopro import FoPro
+from tests.jobs.conftest import COLOURS
+
+YELLOW = (220, 220, 30)
+
+
+def paint(colour, seed=0):
+    pixels = np.clip(colour + np.random.default_rng(seed).normal(0, 30, (6, 6, 1)), 0, 255)
+    return Image.fromarray(pixels.astype(np.uint8)).resize((48, 40))
+
+
+def applied(session, path, choice):
+    """The app's state once this answer has been applied and saved."""
+    session.decide(session.edition, [session.run.catalogue.paths.index(path)], choice)
+    session.apply()
+    while (state := session.state())["saving"]:
+        time.sleep(0.05)
+    return state
+
+
+@pytest.mark.parametrize("recipe", ["default", "adapted", "paper"])
+def test_every_model_says_unknown_and_changes_its_classes(colours, tmp_path, recipe):
+    classifier = fopro.load(colours.unbroken(recipe))
+    assert classifier.with_strictness(0.3).predict(paint((255, 255, 255)))[0].is_unknown
+    larger = classifier.add_class("yellow", [paint(YELLOW, 1)])
+    larger.add_class("red", paint((250, 0, 250), 1)).save(tmp_path / "larger")
+    photos = [paint(YELLOW), paint((250, 0, 250)), paint(COLOURS["green"])]
+    answers = fopro.load(tmp_path / "larger").predict(photos, unknown=False)
+    assert [one.label for one in answers] == ["yellow", "red", "green"]
+
+
+def test_a_trained_encoder_keeps_the_names_and_the_estimate(colours, tmp_path, monkeypatch):
+    """The text tower is a stand-in, which gives the features of a picture of the colour named."""
+    reader = dataclasses.replace(registry.ENCODERS["convnet"], cosine_scale=100.0)
+    monkeypatch.setitem(registry.ENCODERS, "convnet", reader)
+    monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", texts.TextEncoder("convnet", "stand-in"))
+    frozen = fopro.load(colours.unbroken()).model
+
+    def text_vectors(phrases, *_, **__):
+        palette = COLOURS | {"yellow": YELLOW}
+        pictures = [
+            paint(palette[x.strip(".").split()[-1]], zlib.crc32(x.encode())) for x in phrases
+        ]
+        return np.stack([one.features for one in frozen.run(pictures, "")])
+
+    monkeypatch.setattr(texts, "text_vectors", text_vectors)
+    assert main(colours.command(tmp_path, recipe="adapted")) == 0
+    metrics, classifier = colours.metrics(tmp_path), fopro.load(tmp_path)
+    assert metrics["steps"] and metrics["estimated_accuracy"] == 1 and not metrics["unused_names"]
+    assert [bool(one.fingerprint) for one in classifier.model.encoders] == [True, False]
+    answers = classifier.add_class("yellow").predict([paint(YELLOW), paint(COLOURS["red"])])
+    assert [one.top[0][0] for one in answers] == ["yellow", "red"]
+
+
+def test_fopro_may_correct_every_label_but_the_users(colours, tmp_path, monkeypatch):
+    rosters, stages = [], FoPro.stages
+    monkeypatch.setattr(FoPro, "stages", lambda self: rosters.append(self.roster) or stages(self))
+    (file := tmp_path / "mine.csv").write_text("path,verdict\ngreen/3.jpg,keep\n")
+    more = f"--corrections={file}", "--config.epochs=1,0,0,0"
+    assert main(colours.command(tmp_path / "run", *more, recipe="adapted")) == 0
+    (roster,) = rosters
+    assert np.sum(roster.verified & roster.web) == 1
+    assert np.sum(roster.labels != roster.given) == 1  # blue/wrong.jpg starts as red.
+
+
+def test_apply_obeys_at_once_and_the_command_then_trains_the_encoder_again(colours, tmp_path):
+    run = shutil.copytree(colours.unbroken("adapted"), tmp_path / "run")
+    before, steps = fopro.load(run).model, saved_steps(run / "checkpoints")
+    state = applied(session := Session(run, {}), "green/3.jpg", "drop")
+    session.close()
+    assert state["can"]["apply"] and not state["saveProblem"] and state["accuracy"] == 1
+    assert "green/3.jpg,green,outlier,,0.0,your correction" in (run / "labels.csv").read_text()
+    after = fopro.load(run).model
+
+    def kernel(model):
+        return model.encoders[-1].variables["params"]["block_03"]["conv"]["kernel"]
+
+    assert np.array_equal(kernel(before), kernel(after))
+    assert not np.array_equal(before.head.projection, after.head.projection)
+    assert saved_steps(run / "checkpoints") == steps and colours.metrics(run)["history"]
+    assert main(colours.command(run, recipe="adapted")) == 0
+    assert not np.array_equal(kernel(before), kernel(fopro.load(run).model))
+
+
+def test_apply_saves_where_an_open_file_cannot_be_replaced(colours, tmp_path, monkeypatch):
+    """Windows has that rule."""
+    run, replace = shutil.copytree(colours.unbroken(), tmp_path / "run"), Path.replace
+
+    def as_on_windows(source, target):
+        if str(Path(target).resolve()) in [one.path for one in psutil.Process().open_files()]:
+            raise PermissionError(errno.EACCES, "It is being used by another process")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    state = applied(session := Session(run, {}), "green/3.jpg", "drop")
+    session.close()
+    assert not state["saveProblem"] and colours.metrics(run)["corrections"] == 1
+
+
+def test_a_save_that_fails_half_way_is_shown(colours, tmp_path, monkeypatch):
+    run, replace = shutil.copytree(colours.unbroken(), tmp_path / "run"), Path.replace
+
+    def failing(source, target):
+        if Path(target) == run / "features.npz":
+            raise PermissionError(errno.EACCES, "It is being used by another process")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", failing)
+    applied(session := Session(run, {}), "green/3.jpg", "drop")
+    assert "another process" in session.state()["saveProblem"]
+    session.close()
+
+
+def test_a_frozen_pass_that_runs_out_of_memory_gives_advice_that_applies(colours, monkeypatch):
+    def exhausted(_):
+        raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 bytes.")
+
+    classifier = fopro.load(colours.unbroken())
+    monkeypatch.setattr(FrozenEncoder, "_compiled", staticmethod(exhausted))
+    with pytest.raises(fopro.FoproError, match="JAX_PLATFORMS=cpu"):
+        classifier.predict(paint(YELLOW))
