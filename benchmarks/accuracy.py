@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.tasks import DINOV2, SIGLIP, Task, header, row
-from fopro_jax.features.texts import describe
+from fopro_jax.features.texts import TextEncoder
 from fopro_jax.recipe import evidence, fitting, judging, neighbours, slips
 
 SHOTS = (0, 1, 4)
@@ -60,8 +60,8 @@ def names(tasks, draws):
     header("Task, K=4", "Right names", "No names", "Ids", "Names swapped")
     for task in tasks:
         right = task.encoded.names
-        ids = describe(
-            [f"n{7312 + 97 * k:08}" for k in range(len(right))], "pretrained", right.shape[1]
+        ids = TextEncoder("siglip2_base", "pretrained").describe(
+            [f"n{7312 + 97 * k:08}" for k in range(len(right))], right.shape[1]
         )
         swapped = np.roll(right, len(right) // 2, axis=0)
         row(
@@ -103,7 +103,7 @@ def ablation(tasks, draws):
         "No names": lambda task: {"names": 0 * task.encoded.names},
         "SigLIP 2 alone": {"channels": SIGLIP},
         "DINOv2 alone, as `light`": {"channels": DINOV2},
-        "No cleaning": mock.patch("fopro_jax.jobs.default_recipe.judge_files", as_given),
+        "No cleaning": mock.patch("fopro_jax.recipe.concluding.judge_files", as_given),
         "No whitening": {"settings": {"ridge": 1e4}},
         "No common shift": {"settings": {"shift": False}},
         "No nuisance directions": {"settings": {"nuisance": 0.0}},

@@ -5,7 +5,6 @@ given_label, true_label and kind; files of the kind `unknown` are not scored. `F
 the image size. Only features are cached, so no figure outlives a change to the recipe.
 """
 
-import dataclasses
 import logging
 from pathlib import Path
 from typing import NamedTuple
@@ -15,21 +14,18 @@ from scipy.special import softmax
 
 from fopro_jax.cache import cache_compilations
 from fopro_jax.config import load_config
-from fopro_jax.data.roster import OUTLIER, Role
-from fopro_jax.features.frozen import encode_photos
+from fopro_jax.data.roster import OUTLIER, Roster
+from fopro_jax.features.frozen import encode_photos, join_features
 from fopro_jax.formats.tables import read_table
 from fopro_jax.jobs import pipeline
-from fopro_jax.jobs.default_recipe import conclude
-from fopro_jax.jobs.encoding import Chunk
+from fopro_jax.jobs.copy_search import search_copies
 from fopro_jax.jobs.inputs import open_sets
-from fopro_jax.jobs.kept_corrections import obey
-from fopro_jax.jobs.settings import complete
-from fopro_jax.jobs.skimming import skim
-from fopro_jax.model.seen import Seen
+from fopro_jax.jobs.settings import plan_run
 from fopro_jax.recipe.anchoring import Settings
-from fopro_jax.recipe.guessing import guessing_pays
+from fopro_jax.recipe.concluding import conclude
+from fopro_jax.recipe.rows import Encoded
 from fopro_jax.studies.truth import calibration_error, score_flags
-from fopro_jax.vectors import side_by_side
+from fopro_jax.vectors import unit_rows
 
 SIGLIP, DINOV2, CLASS_TOKEN = slice(0, 768), slice(768, None), slice(768, 768 + 384)
 
@@ -49,34 +45,38 @@ class Run(NamedTuple):
 
 
 class Task:
-    def __init__(self, spec, quick=True):
-        logging.getLogger("fopro_jax").setLevel(logging.ERROR)
-        cache_compilations()
-        folder, _, size = spec.partition(":")
+    def __init__(self, spec, quick=True, features=None):
+        """`features` is a file of them, in place of encoding. No copies are then looked for."""
+        folder, _, size = str(spec).partition(":")
         self.folder, self.name = (
             Path(folder),
             Path(folder).name + (f" at {size} px" if size else ""),
         )
-        settings = {"image_size": int(size or 224), "views.quick": quick}
-        self.config = complete(load_config("default", settings))
+        plan = plan_run(
+            load_config("default", {"image_size": int(size or 224), "views.quick": quick})
+        )
         web, real, test = (self.folder / part for part in ("web", "real", "test"))
-        self.sets = sets = open_sets(web, real, {"test": test}, None, 0)
-        self.roster, self.copies, sketches = pipeline.hold_out_copies(sets, sets.roster())
-        request = pipeline.Request(
-            classifies=True,
-            config=self.config,
-            sets=sets,
-            answers={},
-            meanings=sets.class_names,
-            unwanted=(),
-        )
-        encoders, self.encoded = pipeline.encode(request, skims=False)
-        photos = sets.tests["test"]
-        photos = photos.take(
-            ~Seen.of([], sketches[np.flatnonzero(self.roster.included)]).among(photos)
-        )
-        parts = list(map(np.stack, zip(*encode_photos(encoders, photos, "test"), strict=True)))
-        self.test, self.test_labels = side_by_side(parts), photos.labels
+        self.config, self.sets = plan.config, open_sets(web, real, {"test": test}, None, 0)
+        sets, photos = self.sets, self.sets.tests["test"]
+        if features:
+            self.encoded, test = read_features(features, sets)
+        else:
+            logging.getLogger("fopro_jax").setLevel(logging.ERROR)
+            cache_compilations()
+            request = pipeline.Request(
+                plan=plan,
+                classifies=True,
+                sets=sets,
+                roster=sets.roster(),
+                meanings=sets.class_names,
+            )
+            encoders, self.encoded, *_ = pipeline.encode_frozen(request)
+            parts = zip(*encode_photos(encoders, photos, "test"), strict=True)
+            test = join_features(encoders, list(map(np.stack, parts)))
+        search = search_copies(sets, sets.roster(), not features)
+        self.roster, self.pictures = search.roster, search.pictures
+        is_new = ~search.has_trained("test", photos)
+        self.test, self.test_labels = test[is_new], photos.labels[is_new]
         self.given, self.kinds, self.truth = sets.web.labels, *self._read_truth()
         self.is_scored = self.kinds != "unknown"
 
@@ -105,19 +105,13 @@ class Task:
             channels: Of one encoder, to use alone.
             changes: To the fields of `Encoded`.
         """
-        encoded, roster, catalogue = (
-            self.encoded._replace(**changes),
-            self.roster,
-            self.sets.catalogue,
-        )
-        present, test, extra = self.shots(shots, seed), self.test, len(pool)
-        present[roster.web] = web
+        encoded, test, extra = self.encoded._replace(**changes), self.test, len(pool)
+        present = self.shots(shots, seed)
+        present[self.roster.web] = web
         encoded = encoded._replace(
             features=np.vstack([encoded.features[:], test[list(pool)].astype(np.float16)]),
             readable=np.append(encoded.readable & present, np.ones(extra, bool)),
         )
-        if self._skims(encoded, channels):
-            self._skim(encoded)
         if channels:
             features, test = encoded.features[:, channels], test[:, channels]
             encoded = encoded._replace(
@@ -127,49 +121,23 @@ class Task:
                 names=encoded.names[:, channels],
                 unwanted=encoded.unwanted[:, channels],
             )
-        additions = {"labels": 0, "roles": Role.UNLABELLED, "verified": False, "included": True}
-        roster = dataclasses.replace(
-            roster,
-            **{
-                key: np.pad(getattr(roster, key), (0, extra), constant_values=value)
-                for key, value in additions.items()
-            },
+        roster = Roster.create(self.given, self.sets.shots.labels, self.roster.classes, extra)
+        roster.included[: len(self.roster)] = self.roster.included
+        pictures = np.append(self.pictures, self.pictures.max() + 1 + np.arange(extra))
+        settings = Settings(
+            *((self.config.recipe.to_dict() | (settings or {}))[key] for key in Settings._fields)
         )
-        contents = [*catalogue.contents, *map(str, range(extra))]
-        catalogue = dataclasses.replace(
-            catalogue,
-            roles=roster.roles,
-            labels=np.append(catalogue.labels, np.full(extra, OUTLIER)),
-            read_contents=lambda: contents,
-        )
-        conclusion, fitted = conclude(
-            *(encoded, catalogue, obey(roster, answers or {}), answers or {}, self.copies.groups),
-            Settings(**self.config.calibrated.to_dict() | (settings or {})),
-            classifies=True,
+        judgement, fitted, _ = conclude(
+            encoded, roster.corrected(answers or {}), pictures, settings, classifies=True
         )
         chances = softmax(fitted.head.answer(test)[0], axis=1)
         is_right, count = chances.argmax(axis=1) == self.test_labels, len(self.given)
         return Run(
-            labels=conclusion.judgement.labels[:count],
-            scores=conclusion.judgement.scores[:count],
+            labels=judgement.labels[:count],
+            scores=judgement.scores[:count],
             is_right=is_right,
             calibration_error=calibration_error(chances.max(axis=1), is_right),
-            estimate=conclusion.metrics.get("estimated_accuracy", np.nan),
-        )
-
-    def _skims(self, encoded, channels):
-        web = encoded.readable[: len(self.given)]
-        may_skim = self.config.views.quick and not channels and not len(encoded.unwanted)
-        return may_skim and guessing_pays(self.given[web])
-
-    def _skim(self, encoded):
-        """Guesses those of SigLIP's features that a run would not have encoded."""
-        count, known = len(self.roster), encoded.features[:, SIGLIP].copy()
-        encoded.features[: len(self.given), SIGLIP] = 0
-        skim(
-            encoded._replace(features=encoded.features[:count], readable=encoded.readable[:count]),
-            *(self.sets.catalogue, self.sets.roster(), self.copies.groups),
-            lambda rows, title: [Chunk(known[rows], np.ones(len(rows), bool))],
+            estimate=fitted.estimate.accuracy if fitted.estimate else np.nan,
         )
 
     def score(self, flagged, scores, among=True):
@@ -192,6 +160,26 @@ class Task:
         label_of = {name: label for label, name in enumerate(self.sets.class_names)}
         truth = [label_of.get(row["true_label"], OUTLIER) for row in rows]
         return np.array([row["kind"] for row in rows]), np.array(truth)
+
+
+def read_features(file, sets):
+    """An .npz file's features of the roster's rows, as `Encoded`, and of the test photos."""
+    with np.load(file) as arrays:
+
+        def features(split, images):
+            rows = np.searchsorted(arrays[f"{split}_paths"], images.paths)
+            assert arrays[f"{split}_paths"][rows].tolist() == list(images.paths)
+            siglip, dinov2 = (
+                arrays[f"{split}_{x}"][rows].astype("f") for x in ("siglip", "dinov2")
+            )
+            return np.hstack([unit_rows(siglip), unit_rows(dinov2.mean(axis=1))])
+
+        rows = np.vstack([features("web", sets.web), features("real", sets.shots)])
+        test, names = features("test", sets.tests["test"]), arrays["name_vectors"].astype("f")
+        names = names[[arrays["class_names"].tolist().index(name) for name in sets.class_names]]
+    names = np.pad(unit_rows(names.mean(axis=1)), ((0, 0), (0, 1152)))
+    rest = np.array([768, 1152]), np.ones(2), np.ones(len(rows), bool), names, names[:0]
+    return Encoded(rows.astype(np.float16), *rest), test
 
 
 def row(*cells):
