@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pillow_heif
+import pi_heif
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from fopro_jax.data import bit_depth
@@ -23,7 +23,7 @@ _HUGE_PIXELS = 64_000_000
 _DECODING = Budget(2 * _HUGE_PIXELS)  # The pixels that all threads together decode at one time.
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
-pillow_heif.register_heif_opener()
+pi_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice this many.
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 # Pillow warns about odd metadata without naming the file. The filter is set once because
