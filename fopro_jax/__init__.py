@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from fopro_jax.studies.fewshot import evaluate_fewshot as evaluate_fewshot
     from fopro_jax.studies.samples import write_sample as write_sample
 
+__version__ = "0.3.0"
+
 _MODULES = {
     "Classifier": "model.classifier",
     "FoproError": "errors",

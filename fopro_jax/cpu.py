@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import functools
 import gc
 import os
 import platform
@@ -18,14 +19,33 @@ ONE_CORE_PER_OPERATION: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-paralle
 FUSED_SUMS: dict[str, Any] = {
     "xla_disable_hlo_passes": "tree_reduction_rewriter,dot-library-rewriter"
 }
+# For what runs once, and would take far longer to optimise than to run.
+UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
+def supported(options: dict[str, Any]) -> dict[str, Any]:
+    """Those of XLA's options that this JAX has. They are internal, and may go. It starts JAX."""
+    return {name: value for name, value in options.items() if _compiles_with(name, value)}
+
+
+@functools.cache
+def _compiles_with(name: str, value: Any) -> bool:
+    import jax
+
+    try:
+        jax.jit(lambda x: x).lower(0.0).compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
 def usable_cores(most: int) -> int:
-    """The cores that this process may run on, which under Slurm is a share of the machine's."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, most)
+    """The cores that this process may use: under Slurm or in a container, only its share."""
+    import joblib
+
+    return min(joblib.cpu_count(), most)
 
 
 def collect_garbage_rarely() -> None:

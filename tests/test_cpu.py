@@ -1,45 +1,62 @@
-import platform
+"""The package on other machines, and with other releases of JAX."""
+
+import builtins
+import io
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from fopro_jax.cli import options
+from fopro_jax.cpu import WIDE_VECTORS, supported, usable_cores
+
+STORED = Path(__file__).parent / "fixtures" / "format_1"
+# To XLA, an option that has gone is one that it never had.
+_WITH_NO_OPTION_LEFT = """
+import sys
+from fopro_jax import cpu
+
+for options in [value for name, value in vars(cpu).items() if name.isupper()]:
+    if isinstance(options, dict):
+        options |= {"xla_cpu_scheduler_type": "GONE", "xla_gone": 1}
+
 from fopro_jax.cli.main import main
 
-# As XLA does: in a thread, and past the 64 MB that a thread's own arena can hold.
-_FAULTS_OF_A_SECOND_BLOCK = """
-import resource, threading
-from fopro_jax.cpu import reuse_freed_memory
+small = "--config=light --config.encoder.name=convnet --config.encoder.weights=random"
+words = ["train", *sys.argv[2:], "--config.image_size=16", "--workdir=run", *small.split()]
+assert main(words) == 0
 
-def fill_twice():
-    bytearray(b"x") * 2**27
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    bytearray(b"x") * 2**27
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+from fopro_jax import evaluate_fewshot
 
-reuse_freed_memory()
-threading.Thread(target=fill_twice).start()
+evaluate_fewshot(sys.argv[1], method="protonet", ways=3, queries=4, episodes=5)
 """
 
 
-@pytest.mark.skipif(platform.libc_ver() < ("glibc", "2.35"), reason="needs glibc 2.35 or later")
-def test_a_freed_block_is_used_again_without_page_faults():
-    command = [sys.executable, "-c", _FAULTS_OF_A_SECOND_BLOCK]
-    assert int(subprocess.check_output(command)) < 32
+def test_a_jax_that_lacks_our_options_still_runs(tmp_path):
+    sources = [f"--{name}={STORED / 'project' / name}" for name in ("web", "real")]
+    command = [sys.executable, "-c", _WITH_NO_OPTION_LEFT, STORED / "features.npz", *sources]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert (tmp_path / "run/model").is_dir()
 
 
-@pytest.mark.parametrize(
-    ("command", "is_changed"),
-    [
-        ("train --web=missing --workdir=run --config=demo", True),
-        ("train --web=missing --workdir=run", False),
-        ("fewshot --features=missing.npz", False),
-    ],
-)
-def test_only_training_an_encoder_changes_the_allocator(command, is_changed, monkeypatch, tmp_path):
-    calls = []
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(options, "reuse_freed_memory", lambda: calls.append(True))
-    assert main(command.split()) == 2
-    assert bool(calls) == is_changed
+def test_one_lost_option_does_not_cost_the_others():
+    assert supported(WIDE_VECTORS | {"xla_gone": 1}) == WIDE_VECTORS
+
+
+def test_importing_the_package_does_not_start_jax():
+    program = "import fopro_jax as f, jax; f.train; jax.config.update('jax_num_cpu_devices', 3)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's control groups")
+@pytest.mark.parametrize(("quota", "cores"), [("300000 100000", 3), ("max 100000", 32)])
+def test_a_container_uses_only_its_quota_of_cores(monkeypatch, quota, cores):
+    limit, exists, read = "/sys/fs/cgroup/cpu.max", os.path.exists, open
+    usable_cores(1)  # Imports what it needs.
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "cpu_count", lambda: 64)
+        patch.setattr(os, "sched_getaffinity", lambda process: range(32))
+        patch.setattr(os.path, "exists", lambda path: path == limit or exists(path))
+        patch.setattr(builtins, "open", lambda x: io.StringIO(quota) if x == limit else read(x))
+        assert usable_cores(64) == cores

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from fopro_jax.cpu import UNOPTIMISED, supported
 from fopro_jax.encoders import dinov2, siglip, torch_import
 from fopro_jax.encoders.base import Encoder, Variables
 from fopro_jax.encoders.bcnn import BilinearCNN
@@ -22,12 +23,13 @@ from fopro_jax.errors import FoproError
 
 @dataclasses.dataclass(frozen=True)
 class EncoderSpec:
-    """A network, the hub repository of its pretrained weights, and the image sizes it takes."""
+    """A network, the hub repository and licence of its pretrained weights, and its image sizes."""
 
     module: Encoder
     repo: str | None = None
     min_size: int = 1
     size_step: int = 1
+    licence: str = "Apache-2.0"  # As SPDX names it.
 
 
 def _transformer(module: Encoder, repo: str, patch_size: int) -> EncoderSpec:
@@ -45,7 +47,7 @@ ENCODERS: dict[str, EncoderSpec] = {
     "resnet18": EncoderSpec(ResNet(depths=(2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
     "resnet50": EncoderSpec(ResNet(), "timm/resnet50.a1_in1k"),
     "resnet50d": EncoderSpec(ResNet(variant_d=True), "timm/resnet50d.ra2_in1k"),
-    "bcnn": EncoderSpec(BilinearCNN(), "timm/vgg16.tv_in1k", min_size=16),
+    "bcnn": EncoderSpec(BilinearCNN(), "timm/vgg16.tv_in1k", min_size=16, licence="BSD-3-Clause"),
     "convnet": EncoderSpec(ConvNet()),
     "conv4": EncoderSpec(Conv4(), min_size=16),
     "resnet12": EncoderSpec(ResNet12(), min_size=16),
@@ -91,10 +93,7 @@ def load_variables(name: str, weights: str, *, image_size: int, seed: int = 0) -
         # Most of a SigLIP file is its other tower.
         state = read_state_dict(path, lambda key: "text_model." not in key)
         return _convert(name, state, None, str(weights))
-    # This runs once, and optimising its random generators would take several times as long.
-    init = jax.jit(
-        create_encoder(name).init, compiler_options={"xla_backend_optimization_level": 0}
-    )
+    init = jax.jit(create_encoder(name).init, compiler_options=supported(UNOPTIMISED))
     size = _spec(name).min_size
     variables = init(jax.random.key(seed), jnp.zeros((1, size, size, 3)))
     return {"batch_stats": {}, **variables}

@@ -15,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from fopro_jax.cache import DECODING, ENCODING, code_digest, scratch_dir
-from fopro_jax.cpu import LITTLE_SCRATCH, WIDE_VECTORS
+from fopro_jax.cpu import LITTLE_SCRATCH, WIDE_VECTORS, supported
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.views import FixedView
@@ -186,5 +186,5 @@ def _on_local_devices(encode: Encode) -> tuple[Callable[..., jax.Array], NamedSh
     sharded = jax.shard_map(
         encode, mesh=mesh, in_specs=(same, split), out_specs=split, check_vma=False
     )
-    options = WIDE_VECTORS | LITTLE_SCRATCH if jax.default_backend() == "cpu" else None
+    options = supported(WIDE_VECTORS | LITTLE_SCRATCH) if jax.default_backend() == "cpu" else None
     return jax.jit(sharded, compiler_options=options), NamedSharding(mesh, same)

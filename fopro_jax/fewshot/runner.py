@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
-from fopro_jax.cpu import ONE_CORE_PER_OPERATION, WIDE_VECTORS, usable_cores
+from fopro_jax.cpu import ONE_CORE_PER_OPERATION, WIDE_VECTORS, supported, usable_cores
 from fopro_jax.fewshot.episodes import Episode
 from fopro_jax.fewshot.methods import Method
 
@@ -73,7 +73,7 @@ def compile_episodes(
     size = even_chunk(-(-len(rows) // len(devices)), most) * len(devices)
     first = np.zeros(size, int)
     threads = _concurrent_chunks(devices) if len(rows) > size and not config.chunk else 1
-    options = ONE_CORE_PER_OPERATION | WIDE_VECTORS if threads > 1 else None
+    options = supported(ONE_CORE_PER_OPERATION | WIDE_VECTORS) if threads > 1 else None
     compiled = run.lower(shared, rows[first], keys[first]).compile(options)
 
     def run_chunk(start: int) -> np.ndarray:

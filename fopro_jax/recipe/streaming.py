@@ -4,6 +4,7 @@ Whatever costs D or more for each row is a `kernel`, which sees chunks of one sh
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fopro_jax.cpu import FUSED_SUMS, usable_cores
+from fopro_jax.cpu import FUSED_SUMS, supported, usable_cores
 from fopro_jax.precision import products
 
 # A CPU is fastest when a chunk fits its cache.
@@ -66,7 +67,12 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
     The setting goes around the call, or threads that differ in it would each trace anew.
     """
-    return products("float32")(jax.jit(function, compiler_options=FUSED_SUMS, **options))
+
+    @functools.cache
+    def jitted() -> Callable[..., Any]:  # Not before the first call: an import must not start JAX.
+        return jax.jit(function, compiler_options=supported(FUSED_SUMS), **options)
+
+    return products("float32")(lambda *args, **kwargs: jitted()(*args, **kwargs))
 
 
 def chunk_size(count: int, most: int | None = None) -> int:

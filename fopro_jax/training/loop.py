@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fopro_jax.cpu import UNOPTIMISED, supported
 from fopro_jax.encoders.base import Variables
 from fopro_jax.errors import FoproError
 from fopro_jax.interrupts import StopRequest, deferred_stop
@@ -26,8 +27,9 @@ from fopro_jax.webly.state import Metrics, Params, TrainState
 
 logger = logging.getLogger(__name__)
 
-# For what runs once, and would take far longer to optimise than to run.
-_jit_once = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
+def _jit_once(function: Any) -> Any:
+    return jax.jit(function, compiler_options=supported(UNOPTIMISED))
 
 
 class Trained(NamedTuple):
