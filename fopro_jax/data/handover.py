@@ -1,6 +1,6 @@
 """Brings what workers have loaded to their parent, through memory that is used again and again.
 
-Grain maps new shared memory for each array. Its page faults cost a quarter of loading an image.
+Grain maps new shared memory for each array. Its page faults add 40% to loading an image.
 """
 
 import pickle

@@ -16,6 +16,7 @@ import numpy as np
 
 from fopro_jax.cpu import reuse_freed_memory, usable_cores
 from fopro_jax.data.handover import Handover
+from fopro_jax.errors import FoproError
 
 Piece = TypeVar("Piece")
 Group = TypeVar("Group")
@@ -27,17 +28,28 @@ _SECONDS_TO_START = 1.5
 _MOST_THREADS, _MOST_WORKERS, _SLOTS_PER_WORKER = 32, 64, 6
 # Workers hand their arrays over in shared memory, of which a container may have only 64 MB.
 _SHARED_MEMORY, _SHARED_BYTES_PER_WORKER = Path("/dev/shm"), 2**27
+_FILES_PER_WORKER, _OTHER_FILES = 32, 64  # Open in the parent, to which a Mac allows only 256.
 _STARTING = threading.Lock()
 
 
 def workers_for(python_seconds: float) -> int:
-    """How many worker processes pay for a job with this much Python in it. 0 means threads."""
-    # A daemon, such as a member of a `multiprocessing.Pool`, may have no children.
-    if python_seconds < _SECONDS_TO_START or multiprocessing.current_process().daemon:
+    """How many worker processes pay for a job with this much Python in it. 0 means threads.
+
+    The environment's FOPRO_WORKERS overrules it.
+    """
+    if multiprocessing.current_process().daemon:  # A member of a pool may have no children.
+        return 0
+    if chosen := os.environ.get("FOPRO_WORKERS"):
+        if not chosen.isdecimal():
+            raise FoproError(f"FOPRO_WORKERS takes a whole number, such as 4, not {chosen!r}.")
+        return int(chosen)
+    if python_seconds < _SECONDS_TO_START:
         return 0
     workers = usable_cores(_MOST_WORKERS)
     if _SHARED_MEMORY.is_dir():
         workers = min(workers, shutil.disk_usage(_SHARED_MEMORY).free // _SHARED_BYTES_PER_WORKER)
+    if os.name == "posix":
+        workers = min(workers, (os.sysconf("SC_OPEN_MAX") - _OTHER_FILES) // _FILES_PER_WORKER)
     return workers if workers > 1 else 0
 
 

@@ -109,8 +109,9 @@ class _Sweep:
         lines = np.column_stack([rows, wanted]).astype(np.int32)
         # On a CPU a network keeps every core busy, and needs few images for it.
         workers = 0
-        if isinstance(images, ImageSet) and not (on_cpu and any(compress(networks, counts))):
-            workers = workers_for(counts @ [one.python_seconds for one in products])
+        if isinstance(images, ImageSet):
+            is_busy = on_cpu and any(compress(networks, counts))
+            workers = workers_for(0 if is_busy else counts @ [x.python_seconds for x in products])
             images = images.for_workers() if workers else images
         load = functools.partial(make_products, _opener(images), [one.make for one in products])
         calls = calls_at_once()

@@ -81,9 +81,9 @@ class Feed:
         inputs, count, workers, pieces = self.inputs, len(self._places), 0, 1
         if isinstance(inputs, ImageInputs):
             pieces = -(-count // PIECE)
-            if jax.default_backend() != "cpu":  # There the step has all the cores.
-                workers = workers_for(batches * count * VIEW_SECONDS)
-                inputs = inputs.for_workers() if workers else inputs
+            on_cpu = jax.default_backend() == "cpu"  # There the step has all the cores.
+            workers = workers_for(0 if on_cpu else batches * count * VIEW_SECONDS)
+            inputs = inputs.for_workers() if workers else inputs
         places = np.append(self._places, np.full(-count % pieces, self.batch_size))
         return inputs, workers, places.reshape(pieces, -1)
 

@@ -14,6 +14,7 @@ import pytest
 from fopro_jax.data import parallel
 from fopro_jax.data.handover import Handover, Parcel
 from fopro_jax.data.parallel import load_in_order, workers_for
+from fopro_jax.errors import FoproError
 
 # It has no main guard. It takes two results, then waits for a line, then takes two more.
 SCRIPT = """
@@ -87,6 +88,39 @@ def test_small_jobs_and_small_machines_get_no_workers(monkeypatch, tmp_path):
     assert (workers_for(0.1), workers_for(60)) == (0, 8)
     monkeypatch.setattr(parallel, "_SHARED_BYTES_PER_WORKER", 2**60)
     assert workers_for(60) == 0
+
+
+def test_the_user_can_choose_the_workers(monkeypatch):
+    for chosen in (0, 3):
+        monkeypatch.setenv("FOPRO_WORKERS", str(chosen))
+        assert workers_for(0) == workers_for(60) == chosen
+    monkeypatch.setenv("FOPRO_WORKERS", "-1")
+    with pytest.raises(FoproError, match="FOPRO_WORKERS takes a whole number"):
+        workers_for(0)
+
+
+# The consumer lets the workers run as far ahead as they can.
+MANY_CORES_FEW_FILES = """
+import resource, time
+import numpy as np
+from fopro_jax.data import parallel
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+parallel.usable_cores, parallel._SHARED_BYTES_PER_WORKER = lambda most: 24, 2**20
+workers = parallel.workers_for(60)
+load, total = lambda jobs: [jobs] * 4, 0
+for number in parallel.load_in_order(load, range(300), np.sum, workers=workers):
+    total += number
+    time.sleep(0.005)
+print(workers, total)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs RLIMIT_NOFILE")
+def test_many_cores_stay_within_a_macs_limit_on_open_files():
+    printed = subprocess.check_output([sys.executable, "-c", MANY_CORES_FEW_FILES], timeout=120)
+    workers, total = map(int, printed.split())
+    assert workers > 1 and total == 4 * sum(range(300))
 
 
 @pytest.mark.parametrize("seed", range(5))

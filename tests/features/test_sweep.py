@@ -123,8 +123,7 @@ def test_a_file_that_changes_never_lends_its_values_to_another(folder):
 
 
 def test_workers_give_what_threads_do(folder, monkeypatch):
-    monkeypatch.setattr(module, "workers_for", lambda seconds: 3)
-    monkeypatch.setattr(module.jax, "default_backend", lambda: "gpu")
+    monkeypatch.setenv("FOPRO_WORKERS", "3")
     check(list(sweep(sorted(folder.glob("*/*")), products(Inverter(40)), "")))
 
 

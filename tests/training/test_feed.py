@@ -27,8 +27,7 @@ def test_a_batch_depends_on_its_step_and_seed_however_it_is_loaded(tmp_path, wor
     feed = module.Feed(
         inputs=inputs, roster=roster, sampler=sampler, devices=Devices(), batch_size=size, seed=seed
     )
-    monkeypatch.setattr(module, "workers_for", lambda seconds: workers)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setenv("FOPRO_WORKERS", str(workers))
 
     with feed.batches(3, 7, strong=True) as batches:
         for step, batch in zip(range(3, 7), jax.device_get(list(batches)), strict=True):
