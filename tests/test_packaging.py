@@ -1,10 +1,15 @@
-"""What pyproject.toml promises. .ci/lowest builds the wheel and uses it."""
+"""What pyproject.toml promises. .ci/installed builds the wheel and uses it."""
 
 import subprocess
 import sys
 import sysconfig
 import tomllib
 from pathlib import Path
+
+import pytest
+
+import fopro_jax
+from fopro_jax.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -28,3 +33,9 @@ def test_a_checkout_finds_its_configs_without_an_editable_install():
     )
     printed = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=ROOT, text=True)
     assert printed.strip() == "bcnn"
+
+
+def test_the_command_gives_its_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"fopro {fopro_jax.__version__}\n"

@@ -11,6 +11,7 @@ from typing import Any
 import waitress
 from waitress import wasyncore
 
+from fopro_jax.accelerators import allocate_as_needed
 from fopro_jax.app.routes import MAX_UPLOAD, create_app
 from fopro_jax.app.session import Session
 from fopro_jax.data.sources import Source
@@ -98,12 +99,16 @@ def open_review(
 ) -> Review:
     """Starts the review app on a finished run, and returns at once.
 
+    It computes on the process's own devices. If JAX has not started yet, it will take a GPU's
+    memory only as it needs it.
+
     Args:
         port: On 127.0.0.1. By default, a free one.
         web: Where the run's web images are, if they have moved. Likewise the others.
     """
     if not 0 <= port < 2**16:
         raise FoproError(f"There is no port {port}. Choose one from 1024 to 65535.")
+    allocate_as_needed()
     given = {"web": web, "real": real, "unlabelled": unlabelled, "test": test, "web_test": web_test}
     moved = {name: source for name, source in given.items() if source is not None}
     return Review(Session(Path(run).expanduser().absolute(), moved), port)

@@ -6,9 +6,13 @@ import logging
 import sys
 from collections.abc import Sequence
 
+import fopro_jax
+from fopro_jax.accelerators import allocate_as_needed
 from fopro_jax.cache import cache_compilations
+from fopro_jax.cli.full_disk import hide_echoes
 from fopro_jax.cpu import collect_garbage_rarely, let_blas_threads_sleep
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.files import is_full_disk
 from fopro_jax.interrupts import sigterm_as_interrupt
 
 # Each module has `register(commands)`, which adds parsers whose default `run` takes the arguments.
@@ -28,6 +32,10 @@ COMMAND_MODULES = [
     "study",
     "import_torch",
 ]
+_FULL_DISK = (
+    "Writing failed: the disk is full. Make room for the output and for the cache, which "
+    "XDG_CACHE_HOME can move, and run the same command again."
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -36,6 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Train a classifier for real photos from noisy web folders, find the wrong "
         "files, and learn new classes from one photo.",
     )
+    parser.add_argument("--version", action="version", version=f"fopro {fopro_jax.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMAND_MODULES:
         importlib.import_module(f"fopro_jax.cli.{name}").register(commands)
@@ -71,10 +80,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         with sigterm_as_interrupt():
             collect_garbage_rarely()
             let_blas_threads_sleep()
+            allocate_as_needed()
             cache_compilations()
+            hide_echoes()
             args.run(args)
     except (FoproError, OSError) as error:
-        print(f"fopro: {error}", file=sys.stderr)
+        is_full = isinstance(error, OSError) and is_full_disk(error)
+        print(f"fopro: {_FULL_DISK if is_full else error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         print(f"fopro: {str(stop) or 'Stopped.'}", file=sys.stderr)

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import logging
+import os
 import webbrowser
 
 from fopro_jax.cli.options import Commands, add_run, add_source, source
@@ -35,8 +36,12 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import jax
+
     from fopro_jax.app.serving import open_review
 
+    # The app stays open for hours and computes little, so it leaves the accelerator to other jobs.
+    jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS") or "cpu")
     moved = {name.replace("-", "_"): source(args, name) for name in _MOVABLE}
     with open_review(args.run_folder, port=args.port, unlabelled=args.unlabelled, **moved) as app:
         print(app.url, flush=True)

@@ -1,22 +1,22 @@
 """Files on the Hugging Face hub. Every repository that this package names is pinned."""
 
+import contextlib
+import functools
 import hashlib
 import logging
 import re
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
 
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.files import is_full_disk
 from fopro_jax.formats.paths import check_readable
-from fopro_jax.formats.value_cache import remember
 
 logger = logging.getLogger(__name__)
 
 WEIGHTS_FILE = "model.safetensors"
-_COARSEST_CLOCK = 2.0  # In seconds. Two writes within it may leave a file the same times.
 
 
 class Pin(NamedTuple):
@@ -56,46 +56,58 @@ PINS = {
 
 def hub_file(repo: str, filename: str = WEIGHTS_FILE) -> Path:
     """The local copy of a file on the hub. A cached file costs no network request."""
-    from huggingface_hub import errors
 
     revision = PINS[repo].revision if repo in PINS else "main"
     try:
         return _cached(repo, filename, revision) or _download(repo, filename, revision)
-    except errors.HFValidationError as error:
-        raise FoproError(f"'{repo}' is not a hub name. Write it as hf:owner/repo.") from error
     except Exception as error:  # The HTTP client's errors share no base class with the hub's.
-        absent = isinstance(error, errors.RepositoryNotFoundError | errors.EntryNotFoundError)
-        if absent and not isinstance(error, errors.LocalEntryNotFoundError):
-            raise FoproError(
-                f"The Hugging Face hub has no {filename} in {repo} that you may read. Check the "
-                "name, or run `hf auth login` if the repository is private."
-            ) from error
-        raise FoproError(
-            f"{repo} is not cached, and downloading it failed ({type(error).__name__}). Connect to "
-            f"the network once, or fetch https://huggingface.co/{repo}/resolve/{revision}/"
-            f"{filename} elsewhere and give the path of {WEIGHTS_FILE} as the weights."
-        ) from error
+        raise FoproError(_why_not(error, repo, filename, revision)) from error
+
+
+def _why_not(error: Exception, repo: str, filename: str, revision: str) -> str:
+    from huggingface_hub import constants, errors
+
+    if isinstance(error, errors.HFValidationError):
+        return f"'{repo}' is not a hub name. Write it as hf:owner/repo."
+    absent = isinstance(error, errors.RepositoryNotFoundError | errors.EntryNotFoundError)
+    if absent and not isinstance(error, errors.LocalEntryNotFoundError):
+        return (
+            f"The Hugging Face hub has no {filename} in {repo} that you may read. Check the "
+            "name, or run `hf auth login` if the repository is private."
+        )
+    is_local = getattr(error, "errno", 0) and not isinstance(error, ConnectionError | TimeoutError)
+    if is_local or is_full_disk(error):
+        return (
+            f"Storing {repo} in {constants.HF_HUB_CACHE} failed: {error}. Put that right, or set "
+            "HF_HOME to a folder on another disk."
+        )
+    cause, fix = type(error).__name__, "Connect to the network once"
+    for one in (error, error.__cause__):
+        if isinstance(one, errors.HfHubHTTPError):
+            cause, fix = f"the hub answered {one.response.status_code}", "Try again later"
+    return (
+        f"{repo} is not cached, and downloading it failed ({cause}). {fix}, or fetch "
+        f"https://huggingface.co/{repo}/resolve/{revision}/{filename} elsewhere and give the path "
+        f"of {WEIGHTS_FILE} as the weights."
+    )
 
 
 def sha256(path: Path) -> str:
-    """Of a file's content. To read weights takes a second, so an untouched file is read once."""
+    """Of a file's content. To read weights takes a second, so a process does so once."""
     check_readable(path)
     # The hub's cache links a large file to that name. One hop: the blob may itself be a link into
     # a store that is named by another hash.
     blob = path.readlink() if path.is_symlink() else path
     if blob.parts[:-1] == ("..", "..", "blobs") and re.fullmatch(r"[0-9a-f]{64}", blob.name):
         return blob.name
-
-    def read() -> bytes:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-
     found = path.stat()
-    if time.time() - max(found.st_mtime, found.st_ctime) < _COARSEST_CLOCK:
-        return read().hex()
-    # A program can put back the time of modification, but not that of the last change.
-    stamp = path.resolve(), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-    return remember("sha256 of weights", repr(stamp).encode(), read).hex()
+    return _read_sha256(path.resolve(), (found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+
+
+@functools.cache
+def _read_sha256(path: Path, stamp: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _cached(repo: str, filename: str, revision: str) -> Path | None:
@@ -110,14 +122,13 @@ def _cached(repo: str, filename: str, revision: str) -> Path | None:
 
 
 def _download(repo: str, filename: str, revision: str) -> Path:
-    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
+    import huggingface_hub as hub
 
-    url = hf_hub_url(repo, filename, revision=revision)
-    size = get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT).size
+    url, size = hub.hf_hub_url(repo, filename, revision=revision), ""
+    with contextlib.suppress(hub.errors.HfHubHTTPError):  # The download retries a busy hub.
+        found = hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+        size = f" ({tqdm.format_sizeof(found.size or 0, 'B')})"
     logger.info(
-        "Downloading %s (%s) from %s on the Hugging Face hub. This happens once.",
-        filename,
-        tqdm.format_sizeof(size or 0, "B"),
-        repo,
+        "Downloading %s%s from %s on the Hugging Face hub. This happens once.", filename, size, repo
     )
-    return Path(hf_hub_download(repo, filename, revision=revision))
+    return Path(hub.hf_hub_download(repo, filename, revision=revision))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -20,14 +21,22 @@ def check_format(version: Any, run: Path) -> None:
         )
 
 
+def is_full_disk(error: BaseException) -> bool:
+    """By its text, since native libraries pass on no error number."""
+    signs = ("No space left", "not enough space", "quota exceeded", "File too large")
+    return any(sign in str(error) for sign in signs)
+
+
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Where to write a file that takes the place of `path` only once it is whole."""
+    """Where to make a file or a new folder that takes the place of `path` only once it is whole."""
     partial = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)  # A process that was killed may have left it.
     try:
         yield partial
         partial.replace(path)
     finally:
+        shutil.rmtree(partial, ignore_errors=True)
         partial.unlink(missing_ok=True)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.files import is_full_disk
 
 
 def solo_orbax() -> ocp.Context:
@@ -78,10 +79,9 @@ def load_tree(path: Path, like: Any = None) -> tuple[Any, dict[str, Any]]:
 def explaining_writes(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-        is_full = any(words in str(error) for words in ("No space", "quota", "too large"))
-        cause = "the disk is full" if is_full else str(error).splitlines()[0][:200]
+    except (OSError, ValueError) as error:  # TensorStore raises the latter.
+        cause = "the disk is full" if is_full_disk(error) else str(error).splitlines()[0][:200]
         raise FoproError(
-            f"Saving {path} failed: {cause}. The last checkpoint is unharmed, and the same "
-            "command goes on from it once that is put right."
+            f"Saving {path} failed: {cause}. Put that right, and run the same command again. "
+            "What was saved before is unharmed."
         ) from error

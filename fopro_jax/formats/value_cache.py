@@ -1,6 +1,7 @@
 """What has been computed from each image or text, kept between runs."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import logging
@@ -14,6 +15,7 @@ from typing import Any
 from fopro_jax.cache import cache_dir, cache_limit, trim_cache
 
 logger = logging.getLogger(__name__)
+_warn_once = functools.cache(logger.warning)
 
 _SECONDS_BETWEEN_WRITES = 2
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -109,7 +111,7 @@ class ValueCache:
                 yield
             except (sqlite3.Error, OSError) as error:
                 if self._writes:
-                    logger.warning("Not caching features in %s: %s.", self.path, error)
+                    _warn_once(f"Not caching features in {self.path.parent}: {error}.")
                 self._writes = False
                 if self._database and getattr(error, "sqlite_errorcode", 0) & 255 in _DAMAGE:
                     self._database.close()

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 import re
 import shutil
 from pathlib import Path, PurePosixPath
@@ -15,7 +16,7 @@ from fopro_jax.data.roster import Role
 from fopro_jax.data.sources import Source
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.features.contents import content_ids
-from fopro_jax.formats.files import read_json, replacing
+from fopro_jax.formats.files import read_json, replacing, staged
 from fopro_jax.formats.paths import check_unused
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.formats.tables import read_table, write_csv
@@ -61,13 +62,16 @@ def export_cleaned(
             write_csv(stream, ("path", "label"), rows)
         return len(cleaned)
     folders = _folder_names({label for _, label in found})
-    for row, label in found:
-        try:
-            _place(images, row, target / folders[label], link=form == "links")
-        except UnreadableImage as reason:
-            raise FoproError(
-                f"Cannot export {images.paths[row]}: {reason}. {target} is incomplete."
-            ) from reason
+    if target.is_dir():  # It is empty.
+        if os.path.ismount(target) or target.samefile("."):
+            raise FoproError(f"{target} cannot be replaced. Name a new folder inside it.")
+        target.rmdir()
+    with staged(target) as partial:
+        for row, label in found:
+            try:
+                _place(images, row, partial / folders[label], link=form == "links")
+            except UnreadableImage as reason:
+                raise FoproError(f"Cannot export {images.paths[row]}: {reason}.") from reason
     return len(cleaned)
 
 
@@ -163,8 +167,7 @@ def _place(images: ImageSet, row: int, folder: Path, link: bool) -> None:
             path.symlink_to(file)
         except OSError as error:  # Windows wants a special right, and FAT has no links at all.
             raise FoproError(
-                f"Cannot make a link in {folder}: {error.strerror}. Remove {folder.parent}, and "
-                "export --copies or a --list instead."
+                f"Cannot make a link: {error.strerror}. Export --copies or a --list instead."
             ) from error
     else:
         shutil.copyfile(file, path)

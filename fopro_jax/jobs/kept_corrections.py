@@ -7,12 +7,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import filelock
 import numpy as np
 
 from fopro_jax.data.roster import OUTLIER, Role, Roster
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.files import replacing
+from fopro_jax.formats.locks import lock
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.corrections import (
     Correction,
@@ -65,7 +65,7 @@ def keep(
 
     `rewrite` stores the paths and contents of today even if no verdict is new.
     """
-    with filelock.FileLock(run / ".corrections.lock"):
+    with lock(run / ".corrections.lock"):
         kept = read_kept(run, catalogue)
         corrections = merged(kept, given, catalogue)
         if corrections != merged(kept, {}, catalogue) or (rewrite and corrections):

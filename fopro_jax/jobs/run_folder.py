@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import FORMAT_VERSION, check_format, read_json, write_json
+from fopro_jax.formats.locks import lock
 from fopro_jax.formats.paths import check_utf8
 from fopro_jax.formats.replacing_runs import NEXT, finish_publishing, publish, remove
 from fopro_jax.jobs import records
@@ -48,12 +47,12 @@ def claim(run: Path, record: records.Record, overwrite: bool) -> Iterator[Claim]
     """
     check_utf8(run).mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(run / ".lock").acquire(timeout=0)
-    except filelock.Timeout as error:
+        held = lock(run / ".lock", wait=False)
+    except TimeoutError as error:
         raise FoproError(
             f"Another run is using {run}. Wait for it, or choose another --workdir."
         ) from error
-    with lock:
+    with held:
         finish_publishing(run)
         record = records.as_json({"format_version": FORMAT_VERSION, **record})
         stored, is_finished = _stored_record(run), (run / "metrics.json").exists()

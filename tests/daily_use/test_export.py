@@ -1,5 +1,7 @@
 import dataclasses
+import itertools
 import json
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -88,6 +90,37 @@ def test_the_cleaned_set_holds_each_good_image_once(run, task, labels, tmp_path,
     if form != "list":  # unknown/0.jpg moves in beside another 0.jpg.
         assert (output / "=1+1/0-2.jpg").is_symlink() == (form == "links")
     assert main(["export", str(run), f"--{form}", str(output)]) == 2
+
+
+@pytest.mark.parametrize(("form", "call"), [("copies", "shutil.copyfile"), ("links", "os.symlink")])
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_cleaned_folder_is_whole_or_absent(run, tmp_path, monkeypatch, form, call, is_killed):
+    target, whole = tmp_path / "clean", tmp_path / "whole"
+    fopro.export_cleaned(run, whole, form=form)
+    target.mkdir()
+    done, write = itertools.count(), pkgutil.resolve_name(call)
+
+    def write_a_few(*arguments):
+        if next(done) < 5:
+            return write(*arguments)
+        if is_killed:  # Nothing is then cleared up.
+            patch.setattr(shutil, "rmtree", lambda *_, **__: None)
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(call, write_a_few)
+        assert main(["export", str(run), f"--{form}", str(target)]) == 2
+    assert not target.exists()
+    fopro.export_cleaned(run, target, form=form)
+    assert sorted(tmp_path.iterdir()) == [target, whole]
+    ours, theirs = ({x.relative_to(root) for x in root.rglob("*")} for root in (target, whole))
+    assert ours == theirs
+
+
+def test_the_current_folder_is_not_replaced(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(fopro.FoproError, match="a new folder inside it"):
+        fopro.export_cleaned(run, ".")
 
 
 def test_export_writes_nothing_among_the_users_images(run, task):

@@ -1,6 +1,10 @@
+import errno
 import hashlib
+import http.server
 import logging
 import os
+import threading
+import time
 from types import SimpleNamespace
 from unittest import mock
 
@@ -117,16 +121,65 @@ def test_a_real_blob_is_named_by_its_content(download):
     assert hub.sha256(path) == digest(path.read_bytes()) == hub.PINS["facebook/dinov2-small"].sha256
 
 
-@pytest.mark.parametrize(("age", "reads"), [(0, 2), (60, 1)])
-def test_weights_are_read_once_unless_they_are_new_or_change(tmp_path, monkeypatch, age, reads):
+def test_weights_that_change_get_another_hash(tmp_path):
     file = tmp_path / hub.WEIGHTS_FILE
     file.write_bytes(b"first")
     first = file.stat()
-    monkeypatch.setattr(hub, "time", SimpleNamespace(time=lambda: first.st_ctime + age))
-    with mock.patch("hashlib.file_digest", wraps=hashlib.file_digest) as read:
-        assert hub.sha256(file) == hub.sha256(file) == digest(b"first")
-    assert read.call_count == reads
+    assert hub.sha256(file) == digest(b"first")
     while file.stat().st_ctime_ns == first.st_ctime_ns:  # As `cp --preserve` does.
         file.write_bytes(b"other")
         os.utime(file, ns=(first.st_atime_ns, first.st_mtime_ns))
     assert hub.sha256(file) == digest(b"other")
+
+
+@pytest.fixture
+def busy_hub(tmp_path, monkeypatch):
+    """A hub on this machine. It first answers with each status that is put in the list."""
+    statuses = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(statuses.pop() if statuses else 200)
+            for header in {"ETag": "1", "X-Repo-Commit": PINNED, "Content-Length": 7}.items():
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b"weights")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        address = f"http://127.0.0.1:{server.server_port}"
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(time, "sleep", lambda seconds: None)
+        threading.Thread(target=server.serve_forever).start()
+        yield statuses
+        server.shutdown()
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_hub_ends_a_download_only_if_it_stays_busy(busy_hub, status):
+    busy_hub[:] = [status] * 99
+    with pytest.raises(FoproError, match=f"answered {status}.*again later"):
+        hub.hub_file(REPO)
+    busy_hub[:] = [status] * 2
+    assert hub.hub_file(REPO).read_bytes() == b"weights"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        OSError(errno.ENOSPC, "No space left on device"),
+        OSError(errno.EROFS, "Read-only file system"),
+        RuntimeError("I/O error: No space left on device (os error 28)"),
+    ],
+)
+def test_a_fault_of_the_disk_is_not_blamed_on_the_network(busy_hub, monkeypatch, error):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", mock.Mock(side_effect=error))
+    with pytest.raises(FoproError, match="HF_HOME") as raised:
+        hub.hub_file(REPO)
+    assert str(error) in str(raised.value) and "network" not in str(raised.value)
