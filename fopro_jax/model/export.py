@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fopro_jax.encoders.registry import ENCODERS
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import staged
 from fopro_jax.formats.paths import check_unused
 from fopro_jax.model.model import Model
+from fopro_jax.model.narrowing import with_first_encoder
 from fopro_jax.model.traceable import answers, any_images, encode
 from fopro_jax.precision import products
 
@@ -52,17 +54,31 @@ def _as_onnx(model: Model, size: str) -> bytes:
             f"Writing ONNX needs the `onnx` extra, and {error.name} is not installed. Run "
             "`pip install onnx onnxruntime`."
         ) from error
-    return to_onnx(model, size)
+    model = with_first_encoder(model) if size == "small" else model
+    return to_onnx(model, size, notice(model))
+
+
+def notice(model: Model) -> str:
+    """Credits the pretrained weights, as their licences ask: a line for each encoder."""
+    return "".join(
+        f"Unless this model's maker chose others, its {encoder.name} weights come from "
+        f"https://huggingface.co/{spec.repo}, under the {spec.licence} licence "
+        f"(https://spdx.org/licenses/{spec.licence}.html). They have been converted, and may have "
+        "been trained further or rounded.\n"
+        for encoder in model.encoders
+        if (spec := ENCODERS[encoder.name]).repo
+    )
 
 
 def export_model(model: Model) -> jax.export.Exported:
-    """From `any_images` to `answers` and `class_names`, the bytes of a JSON list."""
-    names = np.frombuffer(json.dumps(model.class_names).encode(), np.uint8)
+    """From `any_images` to `answers`, and the bytes of `class_names` (JSON) and `notice`."""
+    texts = {"class_names": json.dumps(model.class_names), "notice": notice(model)}
+    constants = {key: np.frombuffer(text.encode(), np.uint8) for key, text in texts.items()}
 
     def classify(images: jax.Array) -> dict[str, jax.Array]:
         with products("float32"):
             parts = [encode(encoder, images) for encoder in model.encoders]
-            return answers(model, parts) | {"class_names": jnp.asarray(names)}
+            return answers(model, parts) | jax.tree.map(jnp.asarray, constants)
 
     platforms = ("cpu", "cuda", "rocm", "tpu")
     return jax.export.export(jax.jit(classify), platforms=platforms)(any_images())

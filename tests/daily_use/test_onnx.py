@@ -144,6 +144,21 @@ def test_without_the_extra_one_message_says_how_to_get_it(classifier, tmp_path, 
         classifier.export(tmp_path / "model.onnx")
 
 
+@pytest.mark.parametrize("name", ["model.onnx", "small.onnx", "model.jax"])
+def test_every_export_credits_its_pretrained_weights(classifier, tmp_path, monkeypatch, name):
+    spec = dataclasses.replace(registry.ENCODERS["convnet"], repo="some/net", licence="MIT")
+    monkeypatch.setitem(registry.ENCODERS, "convnet", spec)
+    classifier.export(file := tmp_path / name, size="small" if "small" in name else "full")
+    if file.suffix == ".jax":
+        function = jax.export.deserialize(bytearray(file.read_bytes()))
+        notice = np.asarray(function.call(np.zeros((1, 8, 8, 3), np.uint8))["notice"]).tobytes()
+        notice = notice.decode()
+    else:
+        notice = onnxruntime.InferenceSession(file).get_modelmeta().custom_metadata_map["notice"]
+        assert file.read_bytes().endswith(json.dumps(classifier.class_names).encode())
+    assert "huggingface.co/some/net, under the MIT licence" in notice
+
+
 def test_a_jax_export_carries_no_cpu_route(classifier):
     assert jax.default_backend() == "cpu"
     exported = export_model(classifier.model)

@@ -9,7 +9,6 @@ import onnx
 from fopro_jax.errors import FoproError
 from fopro_jax.model import traceable
 from fopro_jax.model.model import Model
-from fopro_jax.model.narrowing import with_first_encoder
 from fopro_jax.model.to_onnx import shrinking
 from fopro_jax.model.to_onnx.checking import check
 from fopro_jax.model.to_onnx.translation import translate
@@ -18,9 +17,8 @@ SMALL_BYTES = 50_000_000
 _MOST_BYTES = 2_000_000_000  # Protocol buffers end at 2 GiB.
 
 
-def to_onnx(model: Model, size: str) -> bytes:
+def to_onnx(model: Model, size: str, notice: str) -> bytes:
     """`size` is one of `export.SIZES`."""
-    model = with_first_encoder(model) if size == "small" else model
     arrays = jax.tree.leaves([model.head, [one.weights.variables for one in model.encoders]])
     if (total := sum(getattr(array, "nbytes", 0) for array in arrays)) > _MOST_BYTES:
         raise FoproError(
@@ -35,7 +33,9 @@ def to_onnx(model: Model, size: str) -> bytes:
 
     exported = translate(classify, images=traceable.any_images())
     del exported.graph.output[: len(features)]  # They sort first. Only the check needs them.
-    onnx.helper.set_model_props(exported, {"class_names": json.dumps(model.class_names)})
+    # onnxruntime-web gives out no metadata, so programs read the names from the file's end.
+    texts = {"notice": notice, "class_names": json.dumps(model.class_names)}
+    onnx.helper.set_model_props(exported, texts)
     bits = _make_small(exported, features[0]) if size == "small" else 32
     check(exported, features, model, bits)
     return exported.SerializeToString()
