@@ -75,3 +75,10 @@ def test_the_first_cell_installs_a_wheel_or_a_git_url(tmp_path, monkeypatch):
     loaded = [f"numpy=={np.__version__}", f"pillow=={PIL.__version__}"]
     places = wheel.as_uri(), "git+file:///repository"
     assert installed == [[*loaded, f"fopro_jax[onnx] @ {place}"] for place in places]
+
+    # On Colab's GPUs, the plugin must stay at the version of JAX.
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name: name == "jax_cuda12_plugin" or None
+    )
+    exec(source, {})
+    assert installed[-1][-1] == f"fopro_jax[onnx,cuda12] @ {wheel.as_uri()}"
