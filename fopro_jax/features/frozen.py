@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from fopro_jax.cache import DECODING, code_digest
-from fopro_jax.cpu import LITTLE_SCRATCH, WIDE_VECTORS
+from fopro_jax.cpu import LITTLE_SCRATCH, WIDE_VECTORS, supported
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.views import FixedView
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
@@ -187,7 +187,7 @@ def _compile(
     sharded = jax.shard_map(
         encode, mesh=mesh, in_specs=(same, split), out_specs=split, check_vma=False
     )
-    options = WIDE_VECTORS | LITTLE_SCRATCH if on_cpu else None
+    options = supported(WIDE_VECTORS | LITTLE_SCRATCH) if on_cpu else None
     return jax.jit(sharded, compiler_options=options), NamedSharding(mesh, same)
 
 

@@ -5,12 +5,12 @@ import hashlib
 import logging
 from pathlib import Path
 
-import filelock
 import numpy as np
 
 from fopro_jax.data.roster import Role, Roster
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.files import replacing
+from fopro_jax.formats.locks import lock
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.corrections import (
@@ -64,7 +64,7 @@ def keep(
 
     `rewrite` stores the paths and contents of today even if no verdict is new.
     """
-    with filelock.FileLock(run / ".corrections.lock"):
+    with lock(run / ".corrections.lock"):
         kept = read_kept(run, catalogue)
         corrections = merged(kept, given, catalogue)
         if corrections != merged(kept, {}, catalogue) or (rewrite and corrections):

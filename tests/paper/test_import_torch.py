@@ -154,7 +154,7 @@ def test_an_imported_run_evaluates_predicts_and_warm_starts(
     after.pop("encoder", None)
     jax.tree.map(np.testing.assert_array_equal, before, after)
     encoders = (
-        load_model(folder).encoders[0].weights.variables["params"]
+        load_model(folder).encoders[0].variables["params"]
         for folder in (run, tmp_path / "next")
     )
     jax.tree.map(np.testing.assert_array_equal, *encoders)
