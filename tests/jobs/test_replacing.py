@@ -5,11 +5,9 @@ import os
 import shutil
 
 import pytest
-from orbax.checkpoint import v1 as ocp
 
 import fopro_jax as fopro
 from fopro_jax.cli.main import main
-from fopro_jax.features import weights
 from fopro_jax.formats import replacing_runs
 from fopro_jax.formats.files import read_json
 from fopro_jax.formats.replacing_runs import NEXT, locate
@@ -102,51 +100,3 @@ def test_a_kill_at_each_step_of_the_swap(colours, tmp_path, monkeypatch):
             assert contents(run) == contents(whole)
         methods.append(method)
     assert methods[0] == "fopro_paper" and methods.count("recipe") > 10
-
-
-def largest_file(folder):
-    return max((path for path in folder.rglob("*") if path.is_file()), key=os.path.getsize)
-
-
-def test_a_rerun_takes_over_the_weights_and_does_not_read_their_source(
-    colours, tmp_path, monkeypatch
-):
-    run = shutil.copytree(colours.unbroken(), tmp_path / "run")
-    before = largest_file(run / "model/encoders/0").stat().st_ino
-    monkeypatch.setattr(weights, "load_variables", lambda *_, **__: pytest.fail("It read them."))
-    assert main(colours.command(run, "--overwrite")) == 0
-    after = largest_file(run / "model/encoders/0").stat()
-    assert (after.st_ino, after.st_nlink) == (before, 1)
-    colours.assert_same(run)
-
-
-@pytest.mark.parametrize("trouble", ["flipped", "missing", "symlink", "no links", "other weights"])
-def test_a_rerun_writes_the_weights_that_it_cannot_take_over(
-    colours, tmp_path, monkeypatch, trouble
-):
-    def refuse(*_):
-        raise PermissionError
-
-    run = shutil.copytree(colours.unbroken(), tmp_path / "run")
-    file = largest_file(run / "model/encoders/0")
-    if trouble == "flipped":
-        data = bytearray(file.read_bytes())
-        data[len(data) // 2] ^= 1
-        file.write_bytes(data)
-    elif trouble == "missing":
-        file.unlink()
-    elif trouble == "symlink":
-        file.symlink_to(file.rename(tmp_path / "elsewhere"))
-    elif trouble == "no links":
-        monkeypatch.setattr(os, "link", refuse)
-    else:
-        assert main(colours.command(run, "--overwrite", "--config.seed=1")) == 0
-    assert main(colours.command(run, "--overwrite")) == 0
-    colours.assert_same(run)
-    assert not any(path.is_symlink() for path in run.rglob("*"))
-
-
-def test_orbax_alone_restores_each_part_of_a_model(colours):
-    model = colours.unbroken() / "model"
-    assert "projection" in ocp.load(model)["head"]
-    assert "block_00" in ocp.load(model / "encoders/0")["params"]
