@@ -1,6 +1,7 @@
 """Loads things ahead of their use and in order, on Grain's threads or worker processes."""
 
 import contextlib
+import gc
 import importlib.util
 import itertools
 import multiprocessing
@@ -83,6 +84,7 @@ def load_in_order(
                 workers * _SLOTS_PER_WORKER, workers * _SHARED_BYTES_PER_WORKER // 2
             )
             stack.callback(handover.close)
+            stack.callback(gc.collect)  # Grain's closed iterators hold their files, in cycles.
             sent = loaded.map_with_index(handover.send).to_iter_dataset(grain.ReadOptions(0, 0))
             options = grain.MultiprocessingOptions(workers)
             pieces = sent.mp_prefetch(options, worker_init_fn=_start_worker).map(handover.receive)
@@ -92,10 +94,14 @@ def load_in_order(
         groups = grain.experimental.ThreadPrefetchIterDataset(
             pieces.batch(group, batch_fn=list).map(gather), prefetch_buffer_size=ahead
         )
-        results = stack.enter_context(contextlib.closing(iter(groups)))
-        # Once every worker has handed over a piece, all of them have started.
-        with _hiding_main() if workers else contextlib.nullcontext():
-            first = list(itertools.islice(results, -(-workers // group)))
+        yield from _iterate(groups, starting=-(-workers // group))
+
+
+def _iterate(groups: Any, starting: int) -> Iterator[Any]:
+    """Once the first `starting` groups have come, every worker has started."""
+    with contextlib.closing(iter(groups)) as results:
+        with _hiding_main() if starting else contextlib.nullcontext():
+            first = list(itertools.islice(results, starting))
         while first:
             yield first.pop(0)
         yield from results

@@ -1,12 +1,15 @@
 """Worker processes, as a user's script or notebook meets them."""
 
 import contextlib
+import gc
+import itertools
 import multiprocessing
 import os
 import pickle
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ import pytest
 from fopro_jax.data import parallel
 from fopro_jax.data.handover import Handover, Parcel
 from fopro_jax.data.parallel import load_in_order, workers_for
+from fopro_jax.data.shared_paths import SharedPaths
 from fopro_jax.errors import FoproError
 
 # It has no main guard. It takes two results, then waits for a line, then takes two more.
@@ -121,6 +125,23 @@ def test_many_cores_stay_within_a_macs_limit_on_open_files():
     printed = subprocess.check_output([sys.executable, "-c", MANY_CORES_FEW_FILES], timeout=120)
     workers, total = map(int, printed.split())
     assert workers > 1 and total == 4 * sum(range(300))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_passes_that_end_or_are_closed_leave_no_file_open():
+    def open_after(taken):
+        paths = SharedPaths(["a"] * 50)
+        results = load_in_order(lambda job: paths[job.item()], range(50), list, workers=2)
+        with contextlib.closing(results):
+            assert len(list(itertools.islice(results, taken))) == min(taken, 50)
+        return len(list(Path("/proc/self/fd").iterdir()))
+
+    gc.disable()  # As good as what a command does.
+    try:
+        first, *later = map(open_after, (99, 3, 99))
+    finally:
+        gc.enable()
+    assert max(later) <= first + 4  # The last pass's paths are closed in the background.
 
 
 @pytest.mark.parametrize("seed", range(5))
