@@ -1,4 +1,4 @@
-"""How many copies of each kind the search finds, and what else it groups.
+"""How many copies of each kind the search and a model's fingerprints find, and what else.
 
     python benchmarks/planted_copies.py TASK --sheet groups.png
 
@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from fopro_jax.copies.fingerprints import are_copies, fingerprints
 from fopro_jax.copies.search import NO_GROUP, group_copies
 from fopro_jax.copies.sketches import SKETCH, sketch
 from fopro_jax.data.images import decode_image
@@ -144,8 +145,12 @@ def main() -> None:
     after = group_copies(sketches)
     leaders = after[len(files) :].reshape(originals.shape)
     found = (leaders == after[originals]) & (leaders != NO_GROUP)
-    for kind, share in zip(KINDS, found.mean(axis=1), strict=True):
-        print(f"Found, {kind}: {share:.0%}")
+    known = fingerprints(sketches[: len(files)])
+    recalled = are_copies(sketches[len(files) :], known).reshape(originals.shape)
+    for kind, by_search, by_model in zip(KINDS, found, recalled, strict=True):
+        print(f"Found, {kind}: {by_search.mean():.0%}; by fingerprints: {by_model.mean():.0%}")
+    matched = are_copies(sketches[len(sets[0]) : len(files)], known[: len(sets[0])])
+    print(f"Test photos that match a web file's fingerprint: {matched.sum()}")
     groups = [np.flatnonzero(before == leader) for leader in np.unique(before[before != NO_GROUP])]
     print(f"Groups before planting: {len(groups)}, of {sum(map(len, groups))} files.")
     if args.sheet and groups:

@@ -34,43 +34,31 @@ class Placements(NamedTuple):
     shift: np.ndarray  # [P, 2]
 
 
-def similar_outlines(queries: Sketches, known: Sketches) -> Iterator[np.ndarray]:
-    """For each turn of the known, int[2, P]: the pairs that are alike at 8 x 8.
+def similar_outlines(sketches: Sketches) -> Iterator[np.ndarray]:
+    """For each turn of the second, int[2, P]: the pairs that are alike at 8 x 8.
 
     Plain pictures, which have no keypoints, are not turned.
     """
-    theirs, their_brightness, has_keypoints = _outlines(known)
-    ours, brightness = theirs, their_brightness
-    if queries is not known:
-        ours, brightness, has_keypoints = _outlines(queries)
-    yield close_pairs(ours, theirs, _MIN_OUTLINE_COSINE, 4, (brightness, their_brightness))
+    outlines, brightness, has_keypoints = _outlines(sketches)
+    yield close_pairs(outlines, outlines, _MIN_OUTLINE_COSINE, 4, brightness)
     rows, cells = np.flatnonzero(has_keypoints), np.arange(64).reshape(1, 8, 8)
     for back in _BETWEEN[1:, 0]:
         turned = np.ix_(rows, np.append(turn_images(cells, back), 64))
         query, match = close_pairs(
-            ours[turned], theirs, _MIN_OUTLINE_COSINE, 1, tables=_TABLES // 2
+            outlines[turned], outlines, _MIN_OUTLINE_COSINE, 1, tables=_TABLES // 2
         )
         yield np.stack([rows[query], match])
 
 
-def matching_keypoints(queries: Sketches, known: Sketches) -> Iterator[Placements]:
-    """The placements that several matching keypoints agree on, a part at a time.
-
-    If both are one set, each pair comes once. Two sets must fit in memory.
-    """
-    our_turns = _turns(queries)
-    if queries is known:
-        turns, parts = our_turns, _matches_within(known)
-    else:
-        ours, theirs = _patterns(queries[:]), _patterns(known[:])
-        first, second = close_pairs(ours["pattern"], theirs["pattern"], _MIN_PATTERN_PRODUCT, 2)
-        turns, parts = _turns(known), iter([(ours["id"][first], theirs["id"][second])])
-    for first, second in parts:
-        turn = _BETWEEN[our_turns[first], turns[second]]
-        keys = (first // COUNT * len(known) + second // COUNT) * len(TURNS) + turn
+def matching_keypoints(sketches: Sketches) -> Iterator[Placements]:
+    """The placements that several matching keypoints agree on, a part at a time."""
+    turns = _turns(sketches)
+    for first, second in _matches_within(sketches):
+        turn = _BETWEEN[turns[first], turns[second]]
+        keys = (first // COUNT * len(sketches) + second // COUNT) * len(TURNS) + turn
         _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         kept = sizes[group] >= _MIN_MATCHES
-        a, b = _keypoints(queries, first[kept]), _keypoints(known, second[kept])
+        a, b = _keypoints(sketches, first[kept]), _keypoints(sketches, second[kept])
         keys, group = np.unique(keys[kept], return_inverse=True)
         there = np.einsum("pij,pj->pi", TURNS[turn[kept]], b["place"].astype(float))
         zoom, shift, votes = _fit(group, a["place"].astype(float), there, b["scale"] / a["scale"])
@@ -79,7 +67,7 @@ def matching_keypoints(queries: Sketches, known: Sketches) -> Iterator[Placement
         order = np.argsort(-votes, kind="stable")
         order = order[is_likely[order]]
         pair, turn = np.divmod(keys[order], len(TURNS))
-        yield Placements(*np.divmod(pair, max(len(known), 1)), turn, zoom[order], shift[order])
+        yield Placements(*np.divmod(pair, len(sketches)), turn, zoom[order], shift[order])
 
 
 def close_pairs(
@@ -87,21 +75,21 @@ def close_pairs(
     known: np.ndarray,
     min_product: float,
     reach: int,
-    tie_breaks: tuple[np.ndarray | int, np.ndarray | int] = (0, 0),
+    tie_breaks: np.ndarray | int = 0,
     tables: int = _TABLES,
 ) -> np.ndarray:
     """[Q, D], [N, D] -> int[2, P]: most of the pairs whose dot product is large.
 
-    A query meets `reach` of the known on each side. `tie_breaks` are bytes that order equal hashes.
-    If both are one array, each pair comes once, with its lower row first.
+    A query meets `reach` of the known on each side. If both are one array, each pair comes once,
+    with its lower row first, and the bytes of `tie_breaks` order equal hashes.
     """
     keys = np.zeros(0, np.int64)
     for planes in _planes(known.shape[1], tables if len(queries) and len(known) else 0):
-        hashes = _hash(known, planes, tie_breaks[1])
+        hashes = _hash(known, planes, tie_breaks)
         if queries is known:
             first, second = _close_within(known, hashes, min_product, reach)
         else:
-            ours = _hash(queries, planes, tie_breaks[0])
+            ours = _hash(queries, planes)
             first, second = _close_between(queries, ours, known, hashes, min_product, reach)
         keys = _without_repeats(np.append(keys, first * len(known) + second))
     return np.stack(np.divmod(keys, max(len(known), 1)))

@@ -42,7 +42,7 @@ def _group(sketches: np.ndarray | DiskRows) -> np.ndarray:
     def are_joined(first: int, second: int) -> bool:
         return first in groups and second in groups and groups.connected(first, second)
 
-    for first, second in _copies(distinct, distinct, are_joined):
+    for first, second in _copies(distinct, are_joined):
         groups.add(first)
         groups.add(second)
         groups.merge(first, second)
@@ -53,15 +53,6 @@ def _group(sketches: np.ndarray | DiskRows) -> np.ndarray:
         roots, return_index=True, return_inverse=True, return_counts=True
     )
     return np.where((sizes[group] > 1) & (roots != NO_GROUP), leaders[group], NO_GROUP)
-
-
-def find_copies_of(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """SKETCH[Q], SKETCH[N] -> int[Q]: a row of `known` that each query copies, or NO_GROUP."""
-    (ours, twins), (theirs, _) = _distinct(queries), _distinct(known)
-    found = np.full(len(ours) + 1, NO_GROUP)
-    for query, match in _copies(ours, theirs, lambda at, _: found[at] != NO_GROUP):
-        found[query] = theirs.rows[match]
-    return found[twins]
 
 
 def _distinct(sketches: np.ndarray | DiskRows) -> tuple[Sketches, np.ndarray]:
@@ -80,19 +71,19 @@ def _distinct(sketches: np.ndarray | DiskRows) -> tuple[Sketches, np.ndarray]:
 
 
 def _copies(
-    queries: Sketches, known: Sketches, is_settled: Callable[[int, int], bool]
+    sketches: Sketches, is_settled: Callable[[int, int], bool]
 ) -> Iterator[tuple[int, int]]:
-    """Pairs of a query and a known sketch that are copies, but for those settled meanwhile."""
-    for turn, pairs in enumerate(candidates.similar_outlines(queries, known)):
+    """Pairs that are copies, but for those settled meanwhile."""
+    for turn, pairs in enumerate(candidates.similar_outlines(sketches)):
         for start in range(0, pairs.shape[1], _CHUNK):
             chunk = pairs[:, start : start + _CHUNK]
             ours, theirs = chunk[:, [not is_settled(*pair) for pair in chunk.T.tolist()]]
-            same = checks.same_frame(queries[ours], _turned(known[theirs], turn))
+            same = checks.same_frame(sketches[ours], _turned(sketches[theirs], turn))
             yield from zip(ours[same].tolist(), theirs[same].tolist(), strict=True)
-    for placements in candidates.matching_keypoints(queries, known):
+    for placements in candidates.matching_keypoints(sketches):
         for query, match, turn, zoom, shift in zip(*placements, strict=True):
             if not is_settled(query, match) and checks.same_picture(
-                queries[[query]][0], _turned(known[[match]], turn)[0], zoom, shift
+                sketches[[query]][0], _turned(sketches[[match]], turn)[0], zoom, shift
             ):
                 yield query, match
 

@@ -26,7 +26,7 @@ SKETCH = np.dtype(
         ("keypoints", KEYPOINT, COUNT),
     ]
 )
-SKETCH_RECIPE = "sketch 2"  # Runs store it with their sketches. Change it when `sketch` changes.
+SKETCH_RECIPE = "sketch 2"  # Stored models rest on it. Change it when `sketch` changes.
 DECODE_SIDE = 256  # A JPEG then mostly decodes at the scale that the encoders need.
 PICTURES_IN_MEMORY = 2**13
 

@@ -124,7 +124,7 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     contents = sets.catalogue.contents
     seen = Seen.of(
         [contents[row] for row in learnt.tolist()],
-        sketches[learnt[-MOST_SKETCHES:]] if copies else Seen().sketches,
+        sketches[learnt[-MOST_SKETCHES:]] if copies else np.zeros(0, SKETCH),
     )
     with ThreadPoolExecutor(1) as writer:  # Weights take as long to write as the report to make.
         saves = [writer.submit(encoded.save, folder)] if encoded else []

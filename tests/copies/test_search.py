@@ -9,9 +9,10 @@ from sklearn.datasets import load_digits
 
 from benchmarks.planted_copies import KINDS, plant
 from fopro_jax.copies import alignment, candidates, keypoints, search
+from fopro_jax.copies.fingerprints import are_copies, fingerprints
 from fopro_jax.copies.holding_out import sort_copies
 from fopro_jax.copies.keypoints import TURNS, turn_images
-from fopro_jax.copies.search import NO_GROUP, find_copies_of, group_copies
+from fopro_jax.copies.search import NO_GROUP, group_copies
 from fopro_jax.copies.sketches import SKETCH, Sketches, sketch
 from fopro_jax.data.picture import Picture
 from fopro_jax.data.roster import Roster
@@ -51,10 +52,16 @@ def test_each_kind_of_copy_of_a_photo_is_found(shared, kind):
     web, rng = open_images(shared("clothing") / "web"), np.random.default_rng(0)
     files = [web.read(row) for row in range(0, len(web), 45)]
     copies = [plant(file, kind, rng) for file in files]
-    originals, planted = group_copies(sketches(files + copies)).reshape(2, -1)
+    rows = sketches(files + copies)
+    originals, planted = group_copies(rows).reshape(2, -1)
     found = (planted == originals) & (originals != NO_GROUP)
-    assert found.mean() >= (0.97 if kind in ("resized", "mirrored", "turned") else 0.85)
+    is_whole = kind in ("resized", "mirrored", "turned")
+    assert found.mean() >= (0.97 if is_whole else 0.85)
     assert len(set(originals[found].tolist())) == found.sum()
+
+    known, queries = fingerprints(rows[: len(files)]), rows[len(files) :]
+    assert are_copies(queries, known).mean() >= (0.97 if is_whole else 0.5)
+    assert not are_copies(queries[::2], known[1::2]).any()
 
 
 def test_edited_copies_join_their_original_and_no_other():
@@ -71,9 +78,10 @@ def test_edited_copies_join_their_original_and_no_other():
     known = sketches([encoded(scene(seed), "PNG") for seed in (1, 0, 2)])
     queries = sketches([encoded(edit, quality=70) for edit in (*edits, scene(3))])
     expected = [*[1] * len(edits), NO_GROUP]
-    assert find_copies_of(queries, known).tolist() == expected
     leaders = group_copies(np.concatenate([known, queries]))
     assert leaders.tolist() == [NO_GROUP, 1, NO_GROUP, *expected]
+    *by_fingerprint, stranger = are_copies(queries, fingerprints(known))
+    assert all(by_fingerprint[:8]) and sum(by_fingerprint[8:]) >= 4 and not stranger
 
 
 def test_crops_are_found_across_the_piles_of_a_search_on_disk(monkeypatch):
@@ -125,7 +133,9 @@ def test_a_turned_glyph_is_another_glyph(side):
     font = ImageFont.load_default(side * 0.7)
     ImageDraw.Draw(glyph).text((side / 2, side / 2), "6b", 0, font, anchor="mm")
     files = [encoded(image, "PNG") for image in (glyph, glyph.rotate(180), ImageOps.mirror(glyph))]
-    assert (group_copies(sketches(files)) == NO_GROUP).all()
+    rows = sketches(files)
+    assert (group_copies(rows) == NO_GROUP).all()
+    assert not are_copies(rows[1:], fingerprints(rows[:1])).any()
 
 
 def test_turns_move_cells_as_they_move_places():
@@ -163,7 +173,9 @@ def test_any_shape_has_a_sketch_that_matches_its_own(size):
 def test_handwritten_digits_are_not_copies(kind):
     digits = (load_digits().images[:600] * 15).astype(np.uint8)
     files = [encoded(Image.fromarray(digit).resize((32, 32)), kind) for digit in digits]
-    assert (group_copies(sketches(files)) == NO_GROUP).all()
+    rows = sketches(files)
+    assert (group_copies(rows) == NO_GROUP).all()
+    assert not are_copies(rows[::2], fingerprints(rows[1::2])).any()
 
 
 def test_product_shots_that_differ_in_one_detail_are_not_copies():
@@ -184,9 +196,9 @@ def test_blank_images_match_by_colour_and_unreadable_files_match_nothing():
     rows = np.concatenate([np.zeros(2, SKETCH), sketches(files)])
     assert group_copies(rows).tolist() == [NO_GROUP, NO_GROUP, 2, NO_GROUP, 2]
     assert group_copies(rows[:2]).tolist() == [NO_GROUP] * 2
-    assert find_copies_of(rows, rows[[0, 3]]).tolist() == [NO_GROUP] * 3 + [1, NO_GROUP]
-    assert find_copies_of(rows, rows[:0]).tolist() == [NO_GROUP] * 5
-    assert len(find_copies_of(rows[:0], rows)) == len(group_copies(rows[:0])) == 0
+    assert len(group_copies(rows[:0])) == 0
+    assert are_copies(rows, fingerprints(rows[:3])).tolist() == [False, False, True, False, True]
+    assert not are_copies(rows, fingerprints(rows[:0])).any()
 
 
 def test_thousands_of_copies_make_one_group_from_few_comparisons():
@@ -196,7 +208,14 @@ def test_thousands_of_copies_make_one_group_from_few_comparisons():
     rows["luma"][::2] = rows["luma"][0] + rng.integers(3, size=(3000, 48, 48))
     assert group_copies(rows).tolist() == [0, NO_GROUP] * 3000
     every = Sketches.whole(rows)
-    assert next(candidates.similar_outlines(every, every)).shape[1] < 50 * 3000
+    assert next(candidates.similar_outlines(every)).shape[1] < 50 * 3000
+
+
+def test_a_stored_fingerprint_keeps_its_meaning():
+    """Models hold these numbers. If they must change, so must FINGERPRINT_RECIPE."""
+    (one,) = fingerprints(sketches([encoded(scene(0), "PNG")]))
+    stored = np.array([0xC7E491394A03CEE7, 0x21C7039F5A16290B], np.uint64)
+    assert np.bitwise_count(one["hash"] ^ stored).sum() <= 4
 
 
 def test_a_class_of_nothing_but_leaks_still_trains():
