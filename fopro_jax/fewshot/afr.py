@@ -15,7 +15,6 @@ from fopro_jax.fewshot import head
 from fopro_jax.fewshot.episodes import BaseClasses, Episode
 from fopro_jax.fewshot.geometry import class_means, cosine
 from fopro_jax.fewshot.scaling import Scaling, fit_scaling, scale_features
-from fopro_jax.fewshot.thin_matmul import thin_matmul
 from fopro_jax.vectors import unit
 
 
@@ -43,10 +42,10 @@ class InstanceAttention(NamedTuple):
         The products are regrouped so that each matrix meets one row per class:
         (f Wq)(P Wk)^T = (f Wq Wk^T) P^T, and softmax(.)(P Wv) = (softmax(.) P) Wv.
         """
-        probe = thin_matmul(thin_matmul(shot_means, self.query), self.key, transpose=True)
+        probe = shot_means @ self.query @ self.key.T
         attention = jax.nn.softmax(jnp.sum(probe[:, None] * related, -1) / len(self.key) ** 0.5)
-        amplitude = thin_matmul(jnp.sum(attention[..., None] * related, 1), self.value)
-        return jax.nn.relu(thin_matmul(amplitude, self.output))[:, None] + related
+        amplitude = jnp.sum(attention[..., None] * related, 1) @ self.value
+        return jax.nn.relu(amplitude @ self.output)[:, None] + related
 
 
 class FreeShift(NamedTuple):

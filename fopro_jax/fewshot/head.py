@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import optax
 from ml_collections import ConfigDict
 
 from fopro_jax.fewshot.geometry import cosine
@@ -73,29 +74,12 @@ def minimise(
     learning_rate: float,
     weight_decay: float | jax.Array,
 ) -> Params:
-    """Adam on `loss(params, step)`. Weight decay joins the gradient, as in `torch.optim.Adam`.
+    """Adam on `loss(params, step)`. Weight decay joins the gradient, as in `torch.optim.Adam`."""
+    optimizer = optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(learning_rate))
 
-    This is `optax.adam` with its constant factors and bias corrections folded into two scalars,
-    which saves two divisions per weight. The update is most of an AFR step.
-    """
-    b1, b2, epsilon = 0.9, 0.999, 1e-8
+    def update(step: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        params, state = carry
+        updates, state = optimizer.update(jax.grad(loss)(params, step), state, params)
+        return optax.apply_updates(params, updates), state
 
-    def update(step: jax.Array, carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
-        params, sums, squares = carry
-        grads = jax.grad(loss)(params, step)
-        grads = jax.tree.map(lambda g, w: g + weight_decay * w, grads, params)
-        sums = jax.tree.map(lambda m, g: b1 * m + g, sums, grads)
-        squares = jax.tree.map(lambda v, g: b2 * v + g * g, squares, grads)
-        root = jnp.sqrt(_geometric_sum(b2, step + 1))
-        rate = learning_rate * root / _geometric_sum(b1, step + 1)
-        params = jax.tree.map(
-            lambda w, m, v: w - rate * m / (jnp.sqrt(v) + epsilon * root), params, sums, squares
-        )
-        return params, sums, squares
-
-    zeros = jax.tree.map(jnp.zeros_like, params)
-    return jax.lax.fori_loop(0, steps, update, (params, zeros, zeros))[0]
-
-
-def _geometric_sum(ratio: float, terms: jax.Array) -> jax.Array:
-    return -jnp.expm1(terms * math.log(ratio)) / (1 - ratio)
+    return jax.lax.fori_loop(0, steps, update, (params, optimizer.init(params)))[0]

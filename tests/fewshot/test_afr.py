@@ -2,13 +2,11 @@ import itertools
 
 import jax
 import numpy as np
-import optax
 import pytest
 
 from fopro_jax.config import load_config
-from fopro_jax.fewshot import afr, head
+from fopro_jax.fewshot import afr
 from fopro_jax.fewshot.episodes import Episode
-from fopro_jax.fewshot.thin_matmul import thin_matmul
 
 
 def normal(*shape, seed=0):
@@ -46,28 +44,3 @@ def test_related_classes_follow_names_or_else_features():
     assert select(base, episode, 1).argmax(-1).tolist() == [[0], [1]]
     assert select(base, episode._replace(names=None), 1).argmax(-1).tolist() == [[2], [3]]
     assert select(base, episode, 9).shape == (2, 4, 4)
-
-
-def test_minimise_is_adam_with_l2_decay():
-    def loss(weights, step):
-        return ((weights - normal(7, seed=1)) ** 4).sum() * (1 + step % 2)
-
-    optimiser = optax.chain(optax.add_decayed_weights(0.3), optax.adam(0.05))
-
-    def update(step, carry):
-        updates, state = optimiser.update(jax.grad(loss)(carry[0], step), carry[1], carry[0])
-        return carry[0] + updates, state
-
-    start = normal(7)
-    expected, _ = jax.lax.fori_loop(0, 30, update, (start, optimiser.init(start)))
-    found = head.minimise(loss, start, steps=30, learning_rate=0.05, weight_decay=0.3)
-    np.testing.assert_allclose(found, expected, atol=1e-4)
-
-
-@pytest.mark.parametrize(("rows", "transpose"), [(3, False), (3, True), (11, True)])
-def test_thin_matmul_has_the_gradients_of_a_product(rows, transpose):
-    x, weights, dy = normal(rows, 4), normal(4, 4, seed=1), normal(rows, 4, seed=2)
-    gradient = jax.grad(lambda x, w: (thin_matmul(x, w, transpose) * dy).sum(), (0, 1))
-    dx, dw = jax.jit(gradient)(x, weights)
-    np.testing.assert_allclose(dx, dy @ (weights if transpose else weights.T), atol=1e-5)
-    np.testing.assert_allclose(dw, dy.T @ x if transpose else x.T @ dy, atol=1e-5)
