@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
 from fopro_jax.recipe.by_class import class_sums
 from fopro_jax.review.findings import Mark
 from fopro_jax.review.gallery import spread
-from fopro_jax.review.tsne import tsne
 from fopro_jax.vectors import unit_rows
 
 # Of web images, and of shots: how many in all, and how many of a class even if that is more.
@@ -20,6 +20,16 @@ def draw_sample(roles: np.ndarray, labels: np.ndarray, classes: int, role: Role)
     """The sorted rows of a fixed random draw from each label."""
     rows, (in_all, fewest) = np.flatnonzero(roles == role), _SAMPLES[role]
     return np.sort(rows[draw_per_class(labels[rows], max(in_all // classes, fewest), seed=0)])
+
+
+def tsne(points: np.ndarray) -> np.ndarray:
+    """[N, d] -> [N, 2]. A small map needs few steps and a coarse tree."""
+    from sklearn.manifold import TSNE  # It takes a second to import.
+
+    model = TSNE(early_exaggeration=4, max_iter=300, init="random", random_state=0, angle=1)
+    model.set_params(perplexity=np.clip(len(points) / 4, 1, 30))
+    with threadpool_limits(1):  # Or the map would depend on the number of cores.
+        return model.fit_transform(points).astype(float)
 
 
 class Layout(NamedTuple):
@@ -63,6 +73,6 @@ class Layout(NamedTuple):
         kinds = np.select([is_shot, labels < 0], ["shot", "outlier"], "web")
         marks = [(str(kinds[at]), int(owners[at]), int(rows[at])) for at in chosen]
         marks += [("prototype", label, -1) for label in classes]
-        places = np.asarray(tsne(np.concatenate([points[chosen], prototypes[classes]])), float)
+        places = tsne(np.concatenate([points[chosen], prototypes[classes]]))
         places = (places - places.min(axis=0)) / (np.ptp(places, axis=0) + 1e-9)
         return [(x, y, *mark) for (x, y), mark in zip(places.round(4).tolist(), marks, strict=True)]

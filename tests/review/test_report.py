@@ -3,15 +3,15 @@ import json
 import re
 
 import numpy as np
+import pytest
 from sklearn.datasets import load_digits
-from sklearn.manifold import _t_sne, trustworthiness
-from sklearn.metrics import pairwise_distances
+from sklearn.manifold import trustworthiness
 
 from fopro_jax.data.roster import Role
-from fopro_jax.review import gallery, tsne
+from fopro_jax.review import gallery
 from fopro_jax.review.class_summaries import photo_needs, summarise_classes
 from fopro_jax.review.findings import Findings
-from fopro_jax.review.layout import Layout
+from fopro_jax.review.layout import Layout, tsne
 from fopro_jax.review.report import render_report
 from fopro_jax.review.verdicts import OFF_TOPIC, Verdict, count_verdicts
 
@@ -66,9 +66,11 @@ def test_a_hundred_thousand_images_make_a_small_page():
     assert (len(data["classes"]), data["first"]) == (500, 3)
 
 
-def test_tsne_has_scikit_learns_affinities_and_keeps_neighbours():
+def test_the_map_keeps_neighbours():
     points = load_digits().data[:200].astype(np.float32)
-    theirs = _t_sne._joint_probabilities(pairwise_distances(points, squared=True), 30, 0)
-    ours = np.asarray(tsne.affinities(points, 30))[np.triu_indices(200, 1)]
-    np.testing.assert_allclose(ours, theirs, atol=2e-6)
-    assert trustworthiness(points, np.asarray(tsne.tsne(points))) > 0.98
+    assert trustworthiness(points, tsne(points)) > 0.98
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (3, 8), (50, 8)])
+def test_few_and_equal_points_have_a_map(shape):
+    assert np.isfinite(tsne(np.zeros(shape, np.float32))).all()
