@@ -1,23 +1,14 @@
 """Knows files by their content. A job reads a file for this once."""
 
-import contextlib
-import functools
 import hashlib
-import itertools
-import time
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-
-import numpy as np
 
 from fopro_jax.cpu import usable_cores
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.data.parallel import load_in_order, workers_for
 from fopro_jax.progress import progress_bar
 
-_CHUNK, _PYTHON_SECONDS = 128, 3e-5
-# A file that takes less is mostly Python's work, and threads would only fight over its lock.
-_SECONDS_FOR_THREADS = 1e-4
+_CHUNK = 128
 
 
 def content_of(data: bytes) -> str:
@@ -38,31 +29,16 @@ def digests(images: ImageSet, rows: Iterable[int]) -> list[bytes]:
     """By row, and b"" for a file that cannot be read. It reads only those not yet known."""
     known, paths = images.digests, images.paths
     rows = list(rows)
-    unread = np.array([row for row in rows if paths[row] not in known], int)
-    names = (paths[row] for row in unread.tolist())
+    unread = [row for row in rows if paths[row] not in known]
+    chunks = [unread[start : start + _CHUNK] for start in range(0, len(unread), _CHUNK)]
     with (
-        contextlib.closing(_read_digests(images, unread)) as chunks,
+        ThreadPoolExecutor(usable_cores(32)) as pool,
         progress_bar("Reading files", len(unread), "file") as bar,
     ):
-        for found in chunks:
-            known.update(zip(itertools.islice(names, len(found)), found, strict=True))
-            bar.update(len(found))
+        for chunk, found in zip(chunks, pool.map(images.read_digests, chunks), strict=True):
+            known.update(zip((paths[row] for row in chunk), found, strict=True))
+            bar.update(len(chunk))
     return [known[paths[row]] for row in rows]
-
-
-def _read_digests(images: ImageSet, rows: np.ndarray) -> Generator[list[bytes], None, None]:
-    """A chunk at a time. To import Grain takes longer than to read a few thousand files."""
-    if workers := workers_for(len(rows) * _PYTHON_SECONDS):
-        read = functools.partial(ImageSet.read_digests, images.for_workers())
-        yield from load_in_order(read, rows, list.pop, piece=_CHUNK, workers=workers)
-        return
-    chunks, is_quick = iter(np.split(rows, range(_CHUNK, len(rows), _CHUNK))), True
-    while is_quick and (chunk := next(chunks, None)) is not None:
-        started, found = time.perf_counter(), images.read_digests(chunk)
-        is_quick = time.perf_counter() - started < _CHUNK * _SECONDS_FOR_THREADS
-        yield found
-    with ThreadPoolExecutor(usable_cores(32)) as pool:
-        yield from pool.map(images.read_digests, chunks)
 
 
 def _content(digest: bytes) -> str:

@@ -144,9 +144,7 @@ def test_a_shared_decode_is_the_one_that_each_would_get_alone(tmp_path, kind):
     assert picture.decoded(46) is picture.decoded(90)
 
 
-@pytest.mark.parametrize("seconds_for_threads", [0, 60])
-def test_contents_are_in_order_with_threads_or_without(folder, monkeypatch, seconds_for_threads):
+def test_contents_are_in_order_across_chunks(folder, monkeypatch):
     monkeypatch.setattr(contents, "_CHUNK", 16)
-    monkeypatch.setattr(contents, "_SECONDS_FOR_THREADS", seconds_for_threads)
     files = sorted(folder.glob("*/*"))
     assert content_ids(open_source(folder)) == [content_of(file.read_bytes()) for file in files]
