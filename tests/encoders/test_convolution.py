@@ -49,7 +49,7 @@ def test_every_route_matches_pytorch(need, height, width, size, stride):
 
 
 @pytest.mark.parametrize(
-    ("height", "width"), [(5, 5), (6, 9), (14, 13), (1, 7), (16, 16), (19, 17), (2, 18)]
+    ("height", "width"), [(3, 4), (6, 9), (14, 13), (1, 7), (16, 16), (19, 17), (2, 18)]
 )
 def test_winograds_route_matches_pytorch_on_whole_and_cut_tiles(need, height, width):
     torch, rng = need("torch"), np.random.default_rng(0)
@@ -60,14 +60,6 @@ def test_winograds_route_matches_pytorch_on_whole_and_cut_tiles(need, height, wi
         rng.standard_normal((2, height, width, 32), np.float32) / 8,
         rng.standard_normal((3, 3, 32, 5), np.float32) / 8,
     )
-
-
-def test_a_deep_strided_layer_matches_pytorch_with_no_gradient_taken(need):
-    torch, rng = need("torch"), np.random.default_rng(0)
-    x, kernel = (rng.standard_normal(s, np.float32) / 8 for s in ((2, 128, 9, 12), (5, 128, 3, 3)))
-    expected = torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(kernel), None, 2, 1)
-    found = convolution.convolve(x.transpose(0, 2, 3, 1), kernel.transpose(2, 3, 1, 0), 2)
-    np.testing.assert_allclose(found, expected.permute(0, 2, 3, 1), atol=1e-5)
 
 
 def test_half_precision_is_as_exact_as_rounding_the_result():

@@ -6,7 +6,6 @@ Accelerators and exports get XLA's own operations. All routes compute the same f
 import contextlib
 import contextvars
 import itertools
-import math
 from collections.abc import Iterator
 from functools import partial, reduce
 
@@ -41,14 +40,12 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     size, output_side = len(kernel), -(-max(x.shape[1:3]) // stride)
     if size == 1:
         return x[:, ::stride, ::stride] @ kernel[0, 0]
-    if size == 3 and output_side <= 2:
-        return _convolve_tap_by_tap(x, kernel, stride)
-    if output_side <= 4:
-        return _convolve_patches(x, kernel, stride)
     # Winograd's transforms pay from a few dozen channels on, and need float32's precision.
-    if (size, stride) == (3, 1) and x.shape[-1] >= 32 and x.dtype == jnp.float32:
+    if (size, stride) == (3, 1) and output_side > 2 and x.shape[-1] >= 32 and x.dtype == "float32":
         return winograd.convolve(x, kernel, 4 if output_side >= 16 else 3 if output_side > 8 else 2)
-    return _convolve_large(x, kernel, stride)
+    if output_side <= 4:  # XLA takes up to a hundred times as long on these.
+        return _convolve_patches(x, kernel, stride)
+    return _xla_convolve(x, kernel, stride)
 
 
 def _xla_convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -56,26 +53,6 @@ def _xla_convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     return jax.lax.conv_general_dilated(
         x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
-
-
-def _convolve_tap_by_tap(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """One product for each kernel tap, over the pixels it meets. Tiny maps are mostly padding."""
-    batch, height, width, inputs = x.shape
-    pad = len(kernel) // 2
-    rows, columns = range(0, height, stride), range(0, width, stride)
-    # Unstacked, not indexed: the gradient is then one concatenation, not a sum of padded arrays.
-    pixels = jnp.unstack(x.reshape(batch, -1, inputs), axis=1)
-    taps = jnp.unstack(kernel.reshape(-1, *kernel.shape[2:]))
-    terms: dict[tuple[int, int], list[jax.Array]] = {
-        p: [] for p in itertools.product(rows, columns)
-    }
-    for (i, j), tap in zip(itertools.product(range(-pad, pad + 1), repeat=2), taps, strict=True):
-        if met := [(r, c) for r, c in terms if 0 <= r + i < height and 0 <= c + j < width]:
-            products = jnp.concatenate([pixels[(r + i) * width + c + j] for r, c in met]) @ tap
-            for position, term in zip(met, jnp.split(products, len(met)), strict=True):
-                terms[position].append(term)
-    outputs = jnp.stack([reduce(jnp.add, parts) for parts in terms.values()], axis=1)
-    return outputs.reshape(batch, len(rows), len(columns), -1)
 
 
 def _windows(padded: jax.Array, size: int, stride: int) -> list[jax.Array]:
@@ -101,45 +78,6 @@ def _convolve_patches(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array
     patches = jnp.concatenate(_windows(_pad(x, size // 2), size, stride), axis=-1)
     y = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
     return y.reshape(*patches.shape[:3], -1)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _convolve_large(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """XLA's convolution, with the kernel's gradient as one matrix product."""
-    # With no gradient to take, few and deep patches are quicker to write out.
-    is_deep = stride > 1 and x.shape[-1] >= 128
-    return (_convolve_patches if is_deep else _xla_convolve)(x, kernel, stride)
-
-
-def _convolve_large_forward(
-    x: jax.Array, kernel: jax.Array, stride: int
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return _xla_convolve(x, kernel, stride), (x, kernel)
-
-
-def _convolve_large_backward(
-    stride: int, saved: tuple[jax.Array, jax.Array], dy: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-    (dx,) = jax.vjp(lambda x: _xla_convolve(x, kernel, stride), x)[1](dy)
-    return dx, _kernel_gradient_from_patches(x, dy, len(kernel), stride)
-
-
-def _kernel_gradient_from_patches(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:
-    """A gather copies whole rows of each patch."""
-    _, rows, columns, outputs = dy.shape
-    shape = (size, size, x.shape[-1])
-    tops, lefts = stride * np.indices((rows, columns), np.int32).reshape(2, -1)
-
-    def patches_of(image: jax.Array) -> jax.Array:
-        return jax.vmap(lambda i, j: jax.lax.dynamic_slice(image, (i, j, 0), shape))(tops, lefts)
-
-    patches = jax.lax.map(patches_of, _pad(x, size // 2))
-    products = dy.reshape(-1, outputs).T @ patches.reshape(-1, math.prod(shape))
-    return products.T.reshape(*shape, outputs)
-
-
-_convolve_large.defvjp(_convolve_large_forward, _convolve_large_backward)
 
 
 def max_pool(x: jax.Array, size: int = 2, padding: int = 0) -> jax.Array:

@@ -38,13 +38,9 @@ def _on_both_axes(transform: np.ndarray, tiles: jax.Array) -> jax.Array:
     return mixed.reshape(-1, *tiles.shape[1:])
 
 
-def _pad_to_tiles(x: jax.Array, tile: int, margin: int) -> jax.Array:
-    return jnp.pad(x, [(0, 0), *((margin, margin + -side % tile) for side in x.shape[1:3]), (0, 0)])
-
-
-@partial(jax.jit, static_argnums=(1, 2))
-def _transform_data(x: jax.Array, tile: int, order: int = 1) -> jax.Array:
-    """B^T d B of every tile: [B, H, W, C] to [n * n, tiles, C]. An `order` of -1 mirrors d."""
+@partial(jax.jit, static_argnums=1)
+def _transform_data(x: jax.Array, tile: int) -> jax.Array:
+    """B^T d B of every tile: [B, H, W, C] to [n * n, tiles, C]."""
 
     def along(x: jax.Array, axis: int) -> jax.Array:
         last = x.shape[axis] - tile - 1
@@ -52,12 +48,13 @@ def _transform_data(x: jax.Array, tile: int, order: int = 1) -> jax.Array:
         # B is sparse, so sums are faster than a product.
         terms = (
             [float(weight) * pixel for weight, pixel in zip(row, pixels, strict=True) if weight]
-            for row in _transforms(tile).data[:, ::order]
+            for row in _transforms(tile).data
         )
         return jnp.stack([reduce(jnp.add, row) for row in terms])
 
+    padded = jnp.pad(x, [(0, 0), *((1, 1 + -side % tile) for side in x.shape[1:3]), (0, 0)])
     # Without the barrier, XLA would redo the first pass for each use in the second.
-    columns = jax.lax.optimization_barrier(along(_pad_to_tiles(x, tile, 1), -2))
+    columns = jax.lax.optimization_barrier(along(padded, -2))
     return along(columns, -3).reshape((tile + 2) ** 2, -1, x.shape[-1])
 
 
@@ -70,38 +67,8 @@ def _assemble(transform: np.ndarray, products: jax.Array, shape: tuple[int, ...]
     return y[:, :height, :width]
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
 def convolve(x: jax.Array, kernel: jax.Array, tile: int) -> jax.Array:
     """Convolves float32 x [B, H, W, I], padded by one, with kernel [3, 3, I, O]. `tile` is m."""
-    return _forward(x, kernel, tile)[0]
-
-
-def _forward(
-    x: jax.Array, kernel: jax.Array, tile: int
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     transforms, data = _transforms(tile), _transform_data(x, tile)
     filters = _on_both_axes(transforms.kernel, kernel.reshape(9, *kernel.shape[2:]))
-    return _assemble(transforms.output, data @ filters, x.shape), (data, filters)
-
-
-def _backward(
-    tile: int, saved: tuple[jax.Array, jax.Array], dy: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The input's gradient is a convolution with the mirrored kernel, so XLA need not scatter.
-
-    Mirroring each tile before and after does the same, and reuses the transformed kernel.
-    """
-    (data, filters), transforms = saved, _transforms(tile)
-    mirrored = jnp.einsum("pto,pio->pti", _transform_data(dy, tile, -1), filters)
-    dx = _assemble(transforms.output[::-1], mirrored, dy.shape)
-
-    padded = _pad_to_tiles(dy, tile, 0)
-    tiles = jnp.stack([padded[:, i::tile, j::tile] for i, j in np.ndindex(tile, tile)])
-    tiles = tiles.reshape(tile * tile, -1, dy.shape[-1])
-    # XLA would fold this transpose into the product, and then take a slower library for it.
-    transposed = jax.lax.optimization_barrier(data.swapaxes(1, 2))
-    products = transposed @ _on_both_axes(transforms.output.T, tiles)
-    return dx, _on_both_axes(transforms.kernel.T, products).reshape(3, 3, *filters.shape[1:])
-
-
-convolve.defvjp(_forward, _backward)
+    return _assemble(transforms.output, data @ filters, x.shape)
