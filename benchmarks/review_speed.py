@@ -20,13 +20,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from fopro_jax.jobs.default_recipe import Encoded
 from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from fopro_jax.config import load_config
 from fopro_jax.features.contents import content_of
 from fopro_jax.formats.files import FORMAT_VERSION, replacing, write_json
-from fopro_jax.jobs.default_recipe import Encoded
 from fopro_jax.jobs.settings import complete
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.verdicts import OFF_TOPIC, Verdict, write_labels

@@ -6,6 +6,8 @@ from unittest import mock
 
 import jax
 import numpy as np
+from fopro_jax.features.embedder import Embedder, embed_together
+from fopro_jax.features.weights import Weights
 
 from benchmarks.timing.loader_rate import BATCH
 from fopro_jax.config import load_config
@@ -13,8 +15,6 @@ from fopro_jax.data.augment import augment
 from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
 from fopro_jax.encoders.base import Block, Encoder
-from fopro_jax.features.embedder import Embedder, embed_together
-from fopro_jax.features.weights import Weights
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import ImageInputs

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from fopro_jax.jobs.default_recipe import Encoded, conclude
 
 from benchmarks.timing import race
 from fopro_jax.cache import cache_compilations
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import OUTLIER, Roster
 from fopro_jax.formats.disk_rows import DiskRows
-from fopro_jax.jobs.default_recipe import Encoded, conclude
 from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.recipe.streaming import padded, slices
 from fopro_jax.review.catalogue import Catalogue

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fopro_jax.accelerators import warn_of_unused_gpu
 from fopro_jax.copies.sketches import SKETCHES
 from fopro_jax.data.roster import Judgement, Roster
 from fopro_jax.encoders.names import are_meaningful
@@ -74,6 +75,7 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
         counted(len(sets.shots), "trusted photo"),
         counted(jax.device_count(), f"{jax.default_backend()} device"),
     )
+    warn_of_unused_gpu()
     rows = hashlib.sha256(roster.labels.tobytes() + roster.included.tobytes()).hexdigest()
     hosts.check_same(settings=plan.config.to_dict(), images=[rows, len(sets.web), len(sets.shots)])
     if plan.is_paper:
@@ -172,7 +174,9 @@ def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: 
         for name, top in tops.items()
     }
     findings = gather_findings(sets, search, learnt.encoded, conclusion, scored)
-    findings.metrics.update(learnt.metrics, devices=jax.device_count(), method=plan.config.method)
+    findings.metrics.update(
+        {"devices": jax.device_count()} | learnt.metrics, method=plan.config.method
+    )
     save_encoded(learnt.encoded, folder)
     if model:
         save_model(model, folder)

@@ -81,6 +81,7 @@ def run_trainer(plan: Plan, sets: Sets, roster: Roster, folder: Path) -> Trained
         }
         encoder = dataclasses.replace(encoder, variables=variables, fingerprint=None)
     metrics = {"steps": int(state.step), "resumed_from_step": resumed_from_step, "history": history}
+    metrics["devices"] = feed.devices.count
     return Trained(encoder, metrics, verdicts, on_host(method.readout(state)))
 
 

@@ -21,6 +21,7 @@ from fopro_jax.model import editing
 from fopro_jax.model.evaluation import Evaluation, top_classes
 from fopro_jax.model.export import write_export
 from fopro_jax.model.model import Model, Output
+from fopro_jax.model.seen import FILE as SEEN_FILE
 from fopro_jax.model.seen import Seen
 from fopro_jax.model.storage import load_model, save_model
 
@@ -160,8 +161,12 @@ class Classifier:
         """Writes the model into a new folder, which `load` and the commands take as a run."""
         run, seen = check_utf8(check_unused(folder)), self.seen()
         run.mkdir(parents=True, exist_ok=True)
-        save_model(self.model, run)
-        seen.save(run)
+        try:
+            seen.save(run)
+            save_model(self.model, run)
+        except BaseException:  # Or the folder would be refused next time.
+            (run / SEEN_FILE).unlink(missing_ok=True)
+            raise
 
     def export(self, file: str | Path, *, size: str = "full") -> None:
         """Writes the whole model as one new file: ONNX if it ends in .onnx, else `jax.export`.

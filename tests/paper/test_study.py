@@ -32,11 +32,11 @@ def test_gap_study_gives_mean_and_spread_for_each_k_that_the_photos_allow(
 ):
     assert study("gap --web-test=elsewhere") == 0
     assert capsys.readouterr().out.splitlines()[:5] == [
-        "|       | K | Top-1      | Top-5       | Web top-1  | Gap        |",
-        "| ----- | - | ---------- | ----------- | ---------- | ---------- |",
-        "| fopro | 0 | 52.0 ± 2.0 | 100.0 ± 0.0 | 90.0 ± 0.0 | 38.0 ± 2.0 |",
-        "| fopro | 1 | 62.0 ± 2.0 | 100.0 ± 0.0 | 90.0 ± 0.0 | 28.0 ± 2.0 |",
-        "| fopro | 2 | 72.0 ± 2.0 | 100.0 ± 0.0 | 90.0 ± 0.0 | 18.0 ± 2.0 |",
+        "|        | K | Top-1      | Top-5       | Web top-1  | Gap        |",
+        "| ------ | - | ---------- | ----------- | ---------- | ---------- |",
+        "| recipe | 0 | 52.0 ± 2.0 | 100.0 ± 0.0 | 90.0 ± 0.0 | 38.0 ± 2.0 |",
+        "| recipe | 1 | 62.0 ± 2.0 | 100.0 ± 0.0 | 90.0 ± 0.0 | 28.0 ± 2.0 |",
+        "| recipe | 2 | 72.0 ± 2.0 | 100.0 ± 0.0 | 90.0 ± 0.0 | 18.0 ± 2.0 |",
     ]
     assert len(json.loads((tmp_path / "gap.json").read_text())[0]["scores"]["gap"]) == 3
     with Image.open(tmp_path / "gap.png") as plot:
@@ -46,7 +46,8 @@ def test_gap_study_gives_mean_and_spread_for_each_k_that_the_photos_allow(
 def test_every_method_gets_the_same_drawn_shots(runs, study):
     assert study("methods --seeds 2") == 0
     names = (*fopro_study.BASELINES, "fopro_paper", "recipe")
-    assert runs == [(name, "learned", 1, seed, seed + 1) for name in names for seed in (0, 1)]
+    # Nothing else in the recipe is random, so it keeps the config's seed.
+    assert runs == [(x, "learned", 1, k * (x != "recipe"), k + 1) for x in names for k in (0, 1)]
 
 
 def test_relation_study_takes_a_presets_k(runs, study):
