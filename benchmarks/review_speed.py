@@ -26,8 +26,9 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from fopro_jax.config import load_config
 from fopro_jax.features.contents import content_of
 from fopro_jax.formats.files import FORMAT_VERSION, replacing, write_json
-from fopro_jax.jobs.default_recipe import Encoded
-from fopro_jax.jobs.settings import complete
+from fopro_jax.jobs.encoding import save_encoded
+from fopro_jax.jobs.pipeline import UNTRAINED
+from fopro_jax.recipe.rows import Encoded
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.verdicts import OFF_TOPIC, Verdict, write_labels
 from fopro_jax.vectors import unit_rows
@@ -74,12 +75,14 @@ def generate_run(root: Path, count: int, names: Sequence[str], junk: float = 0.2
     run.mkdir()
     none = np.zeros((classes, sum(_WIDTHS)), np.float32)
     readable = np.ones(len(roles), bool)
-    Encoded(np.hstack(blocks), np.array(_WIDTHS), np.ones(2), readable, none, none[:0]).save(run)
+    encoded = Encoded(np.hstack(blocks), np.array(_WIDTHS), np.ones(2), readable, none, none[:0])
+    save_encoded(encoded, run)
     Findings(
         class_names=tuple(names),
         origin="web",
         roles=roles,
         files=files,
+        answers={},
         closeness=np.zeros(len(roles)),
         marks=[],
         needs=[],
@@ -87,16 +90,14 @@ def generate_run(root: Path, count: int, names: Sequence[str], junk: float = 0.2
         mistakes=collections.Counter(),
         metrics={},
     ).save(run)
-    config = complete(
-        load_config("light", {"encoder.name": "convnet", "encoder.weights": "random"})
-    )
+    config = load_config("light", {"encoder.name": "convnet", "encoder.weights": "random"})
     inputs = {name: {"origin": str(root / name)} for name in ("web", "real")}
     asked = {"shots": None, "names": None, "unwanted": []}
     record = {"format_version": FORMAT_VERSION, "job": "train", "inputs": inputs, "asked": asked}
     write_json(run / "config.json", config.to_dict() | record | {"corrections": ""})
     with replacing(run / "labels.csv") as table:
         write_labels(table, files[:count])
-    write_json(run / "metrics.json", {})
+    write_json(run / "metrics.json", UNTRAINED)
     return run
 
 
