@@ -13,7 +13,7 @@ import numpy as np
 
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import Roster
-from fopro_jax.jobs.trainer import create_backbone
+from fopro_jax.jobs.plan import create_backbone
 from fopro_jax.studies.markdown import markdown_table
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.loop import start_optimizer

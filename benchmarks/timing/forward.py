@@ -91,19 +91,18 @@ def _ours(name, weights, pixels):
     from fopro_jax.encoders.registry import load_variables
     from fopro_jax.features.frozen import FrozenEncoder
     from fopro_jax.features.sweep import calls_at_once
-    from fopro_jax.features.weights import Weights
 
-    embedder = FrozenEncoder(
+    encoder = FrozenEncoder(
         name=name,
-        weights=Weights.of(load_variables(name, str(weights), image_size=224)),
+        variables=load_variables(name, str(weights), image_size=224),
         image_size=224,
         crop_fraction=1.0,
         crops_wide=True,
         views=("whole",),
         precision="auto",
-    ).whole
-    run, pool = embedder.runner(embedder.call_size), ThreadPoolExecutor(calls_at_once())
-    batches = np.split(pixels, range(embedder.call_size, len(pixels), embedder.call_size))
+    )
+    run, pool = encoder.runner(encoder.call_size), ThreadPoolExecutor(calls_at_once())
+    batches = np.split(pixels, range(encoder.call_size, len(pixels), encoder.call_size))
     return _repeating(lambda: np.concatenate(list(pool.map(run, batches))))
 
 

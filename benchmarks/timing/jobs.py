@@ -42,7 +42,7 @@ def compare(scratch, source, turns):
         source = photos.write_task(scratch / "generated")
         siglip, dinov2 = random_models.siglip(scratch / "a"), random_models.dinov2(scratch / "b")
         settings = [
-            f"--config.partner.weights={siglip / 'model.safetensors'}",
+            f"--config.encoders=siglip2_base={siglip / 'model.safetensors'},encoder",
             f"--config.encoder.weights={dinov2 / 'model.safetensors'}",
         ]
     task, kept = scratch / "task", scratch / "features.npz"

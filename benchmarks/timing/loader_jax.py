@@ -13,8 +13,8 @@ from fopro_jax.data.augment import augment
 from fopro_jax.data.roster import Roster
 from fopro_jax.data.sources import open_images
 from fopro_jax.encoders.base import Block, Encoder
-from fopro_jax.features.embedder import Embedder, embed_together
-from fopro_jax.features.weights import Weights
+from fopro_jax.encoders.registry import ENCODERS, EncoderSpec
+from fopro_jax.features.frozen import FrozenEncoder, encode_views
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import ImageInputs
@@ -73,10 +73,20 @@ def _frozen(folder, size):
     """The default's two views of a web file, hashed and cached as they are in a job."""
     images = open_images(folder)
     images = images.take(np.arange(2**18) % len(images))
-    wanted = []
-    for encoder, view in (BilinearCorner(), "whole"), (Corner(), "centre"):
-        settings = {"stop": 1, "image_size": size, "crop_fraction": 1.0, "precision": "float32"}
-        embedder = Embedder(encoder=encoder, weights=Weights.of({}, view), **settings)
-        wanted.append((embedder, [view]))
-    with contextlib.closing(embed_together(wanted, images, "")) as features:
+    specs = {"whole": EncoderSpec(BilinearCorner()), "centre": EncoderSpec(Corner())}
+    encoders = [
+        FrozenEncoder(
+            name=view,
+            variables={},
+            fingerprint=view,
+            image_size=size,
+            crop_fraction=1.0,
+            crops_wide=True,
+            views=(view,),
+            precision="float32",
+        )
+        for view in specs
+    ]
+    features = encode_views(encoders, images, "")
+    with mock.patch.dict(ENCODERS, specs), contextlib.closing(features):
         yield from itertools.islice(features, BATCH - 1, None, BATCH)

@@ -12,7 +12,7 @@ from benchmarks.timing import photos
 from benchmarks.timing.race import show
 
 _PHOTOS_PER_TURN = 4
-_PARTNERS = {"default": "siglip2_base", "light": "none"}
+_ENCODERS = {"default": "siglip2_base=random,encoder", "light": "encoder"}
 
 
 def compare(scratch, turns):
@@ -23,10 +23,9 @@ def compare(scratch, turns):
     files = sorted(photos.write_folders(scratch / "new", 1 + turns * _PHOTOS_PER_TURN).glob("*/*"))
     rows = []
     with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(scratch / "cache")):
-        for name, partner in _PARTNERS.items():
-            weights = {"encoder.weights": "random", "partner.weights": "random"}
-            changes = weights | {"partner.name": partner, "partner.reads_names": False}
-            config = fopro_jax.load_config("default", changes)
+        for name, encoders in _ENCODERS.items():
+            changes = {"encoders": encoders, "encoder.weights": "random"}
+            config = fopro_jax.load_config(name, changes)
             fopro_jax.train(scratch / "web", workdir=scratch / name, config=config)
             passes, whole = time_predict(fopro_jax.load(scratch / name), files)
             on_top = f"{whole / passes - 1:+.0%}"
@@ -44,7 +43,7 @@ def time_predict(classifier, files, clock=time.perf_counter):
     for one in classifier.model.encoders:
         shape = len(one.views), one.image_size, one.image_size, 3
         pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-        calls.append((one.whole.runner(len(pixels)), pixels))
+        calls.append((one.runner(len(pixels)), pixels))
     times = []
     for file in files:
         start = clock()

@@ -1,8 +1,6 @@
 """Judging and fitting from stored features, up to a million files. The features are generated."""
 
 import multiprocessing
-import os
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
@@ -16,11 +14,14 @@ from fopro_jax.cache import cache_compilations
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import OUTLIER, Roster
 from fopro_jax.formats.disk_rows import DiskRows
-from fopro_jax.jobs.default_recipe import Encoded, conclude
+from fopro_jax.jobs.encoding import load_encoded, save_encoded
 from fopro_jax.recipe.anchoring import Settings
+from fopro_jax.recipe.concluding import conclude
+from fopro_jax.recipe.rows import Encoded
 from fopro_jax.recipe.streaming import padded, slices
-from fopro_jax.review.catalogue import Catalogue
-from fopro_jax.vectors import side_by_side, unit_rows
+from fopro_jax.review.class_summaries import photo_needs
+from fopro_jax.review.layout import Layout
+from fopro_jax.vectors import unit_rows
 
 # Files and classes. The second is a tenth of the last, and the third has its files a class.
 SIZES = (3000, 30), (100_000, 1000), (100_000, 100), (1_000_000, 1000)
@@ -84,7 +85,8 @@ class World:
 def _draw(table, common, styles, subjects, clarity, style, noise):
     noise = noise.reshape(_CHUNK, -1) / (74 * sum(_WIDTHS) ** 0.5)  # Of length 1.
     features = common + 0.8 * clarity * table[subjects] + style @ styles + noise
-    return side_by_side(jnp.split(features, _WIDTHS[:1], axis=1)).astype(jnp.float16)
+    parts = jnp.split(features, _WIDTHS[:1], axis=1)
+    return jnp.hstack([unit_rows(part) for part in parts]).astype(jnp.float16)
 
 
 def write_task(folder, files, classes):
@@ -100,7 +102,8 @@ def write_task(folder, files, classes):
 
     features, names = DiskRows.collect(chunks(), sum(_WIDTHS), np.float16), world.names()
     readable = np.ones(len(features), bool)
-    Encoded(features, np.array(_WIDTHS), np.ones(2), readable, names, names[:0]).save(folder)
+    encoded = Encoded(features, np.array(_WIDTHS), np.ones(2), readable, names, names[:0])
+    save_encoded(encoded, folder)
     photos = np.vstack(list(world.pictures(world.looks(tests), real=True)))
     np.savez(folder / "truth.npz", labels=labels, truth=truth, photos=photos, tests=tests)
 
@@ -116,26 +119,18 @@ class Outcome(NamedTuple):
 def judge_and_fit(folder):
     """As a run does, from opening its features to having its verdicts and its classifier."""
     cache_compilations()
-    os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=folder)  # Only programs are kept.
     with np.load(folder / "truth.npz") as known:
         labels, truth, photos, tests = known.values()
-    classes, settings = labels.max() + 1, Settings(**load_config().calibrated.to_dict())
+    classes, recipe = labels.max() + 1, load_config().recipe
+    settings = Settings(*(recipe[key] for key in Settings._fields))
     roster = Roster.create(labels, np.repeat(np.arange(classes), _PHOTOS), classes)
-    contents = [f"sha256:{row:016x}" for row in range(len(roster))]
-    catalogue = Catalogue(
-        class_names=tuple(map(str, range(classes))),
-        roles=roster.roles,
-        paths=contents,
-        labels=roster.labels,
-        read_content=contents.__getitem__,
-        read_contents=lambda: contents,
-    )
     wall, cpu = time.perf_counter(), time.process_time()
-    conclusion, fitted = conclude(
-        Encoded.load(folder), catalogue, roster, {}, {}, settings, classifies=True
-    )
+    encoded, pictures = load_encoded(folder), np.arange(len(roster))
+    judgement, fitted, _ = conclude(encoded, roster, pictures, settings, classifies=True)
+    Layout.of_sample(encoded.features, roster.roles, judgement.labels, classes)
+    photo_needs(tuple(map(str, range(classes))), fitted)
     costs = time.perf_counter() - wall, time.process_time() - cpu, race.high_water()
-    flagged, wrong = conclusion.judgement.labels[: len(labels)] != labels, truth != labels
+    flagged, wrong = judgement.labels[: len(labels)] != labels, truth != labels
     answers = fitted.head.answer(photos.astype(np.float32))[0].argmax(axis=1)
     f1 = 2 * np.sum(flagged & wrong) / (flagged.sum() + wrong.sum())
     return Outcome(*costs, f1, np.mean(answers == tests))

@@ -10,7 +10,7 @@ from benchmarks.timing.race import Contender
 from fopro_jax.cache import cache_compilations
 from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.registry import from_torch
-from fopro_jax.jobs.trainer import create_backbone
+from fopro_jax.jobs.plan import create_backbone
 from fopro_jax.training.devices import Devices
 from fopro_jax.training.loop import start_optimizer
 from fopro_jax.webly.fopro import FoPro, Memory
