@@ -1,4 +1,4 @@
-"""Our speed beside PyTorch's, on whatever device there is. docs/speed.md has the results.
+"""Our speed beside PyTorch's, on whatever device there is. See docs/measurements.md.
 
     python -m benchmarks.speed [--rows ROW ...]
 

@@ -1,4 +1,4 @@
-"""What the presets of the FoPro paper share. docs/papers.md lists where they depart from it."""
+"""What the presets of the FoPro paper share. docs/papers/repeating.md lists their departures."""
 
 from ml_collections import ConfigDict
 

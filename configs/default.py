@@ -1,8 +1,8 @@
-"""The default recipe on frozen SigLIP 2 and DINOv2. docs/configs.md lists the keys.
+"""The default recipe on frozen SigLIP 2 and DINOv2. docs/reference/configs.md lists the keys.
 
 fopro train --web web --real real --test test --workdir run
 
-Measured: 86.6% mean accuracy on the four tasks of docs/recipe.md, at K = 0, 1 and 4.
+Measured: 86.6% mean accuracy on the four tasks of docs/measurements.md, at K = 0, 1 and 4.
 """
 
 from ml_collections import ConfigDict

@@ -1,4 +1,4 @@
-"""What makes this package faster on a CPU. docs/speed.md says how much."""
+"""What makes this package faster on a CPU. docs/reference/architecture.md says why."""
 
 import atexit
 import ctypes

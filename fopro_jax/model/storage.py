@@ -1,4 +1,4 @@
-"""A model as a folder of Orbax checkpoints that can be moved. docs/formats.md describes it."""
+"""A model as a folder of Orbax checkpoints that can be moved. See docs/reference/formats.md."""
 
 from pathlib import Path
 from typing import Any, get_args, get_type_hints

@@ -1,6 +1,6 @@
 """FoPro as published (Qin et al., 2023): its heads, its four stages, their steps and their losses.
 
-docs/fopro.md lists the choices made where the paper and its authors' code differ.
+docs/papers/fopro.md lists the choices made where the paper and its authors' code differ.
 """
 
 import functools
