@@ -16,12 +16,12 @@ from fopro_jax.data.images import UnreadableImage, split_batch, to_rgb
 from fopro_jax.data.sources import Source, open_source
 from fopro_jax.data.stores import read_file
 from fopro_jax.errors import FoproError
+from fopro_jax.formats.files import staged
 from fopro_jax.formats.paths import check_unused, check_utf8
 from fopro_jax.model import editing
 from fopro_jax.model.evaluation import Evaluation, top_classes
 from fopro_jax.model.export import write_export
 from fopro_jax.model.model import Model, Output
-from fopro_jax.model.seen import FILE as SEEN_FILE
 from fopro_jax.model.seen import Seen
 from fopro_jax.model.storage import load_model, save_model
 
@@ -160,13 +160,11 @@ class Classifier:
     def save(self, folder: str | Path) -> None:
         """Writes the model into a new folder, which `load` and the commands take as a run."""
         run, seen = check_utf8(check_unused(folder)), self.seen()
-        run.mkdir(parents=True, exist_ok=True)
-        try:
-            seen.save(run)
-            save_model(self.model, run)
-        except BaseException:  # Or the folder would be refused next time.
-            (run / SEEN_FILE).unlink(missing_ok=True)
-            raise
+        run.parent.mkdir(parents=True, exist_ok=True)
+        with staged(run.absolute()) as partial:
+            partial.mkdir()
+            save_model(self.model, partial)
+            seen.save(partial)
 
     def export(self, file: str | Path, *, size: str = "full") -> None:
         """Writes the whole model as one new file: ONNX if it ends in .onnx, else `jax.export`.

@@ -57,7 +57,7 @@ def rounded_differently(roster, judgement):
 concluding.starting_labels = rounded_differently
 codes = [main(command) for command in json.loads(sys.argv[1])]
 hosts._BYTES_PER_EXCHANGE = 16
-rows = hosts.all_rows(np.arange(jax.process_index(), 7, 2).astype(np.float16)[:, None].repeat(2, 1), 7)
+rows = hosts.all_rows(np.arange(jax.process_index(), 7, 2, np.float16)[:, None].repeat(2, 1), 7)
 with open("outcome.json", "w") as file:
     json.dump({"codes": codes, "tested": tested, "rows": rows.tolist()}, file)
 """

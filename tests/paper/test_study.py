@@ -15,7 +15,10 @@ def runs(monkeypatch):
     def train(*, config, shots, web_test, workdir, **_):
         calls.append((config.method, config.fopro.relation, shots, config.seed, config.shot_seed))
         workdir.mkdir(exist_ok=True)
-        metrics = {"test_accuracy": 0.5 + shots / 10 + config.seed / 50, "test_top5_accuracy": 1}
+        metrics = {
+            "test_accuracy": 0.5 + shots / 10 + (config.shot_seed - 1) / 50,
+            "test_top5_accuracy": 1,
+        }
         return metrics | ({"web_test_accuracy": 0.9} if web_test else {})
 
     monkeypatch.setattr(fopro_study, "train", train)
