@@ -88,8 +88,6 @@ def _repeating(encode):
 
 def _ours(name, weights, pixels):
     """In calls of the size that a job makes, and as many at once."""
-    from fopro_jax.features.weights import Weights
-
     from fopro_jax.encoders.registry import load_variables
     from fopro_jax.features.frozen import FrozenEncoder
     from fopro_jax.features.sweep import calls_at_once

@@ -16,8 +16,8 @@ from fopro_jax.data.images import UnreadableImage, split_batch, to_rgb
 from fopro_jax.data.sources import Source, open_source
 from fopro_jax.data.stores import read_file
 from fopro_jax.errors import FoproError
-from fopro_jax.formats.files import staged
 from fopro_jax.formats.paths import check_unused, check_utf8
+from fopro_jax.formats.replacing_runs import remove
 from fopro_jax.model import editing
 from fopro_jax.model.evaluation import Evaluation, top_classes
 from fopro_jax.model.export import write_export
@@ -160,11 +160,13 @@ class Classifier:
     def save(self, folder: str | Path) -> None:
         """Writes the model into a new folder, which `load` and the commands take as a run."""
         run, seen = check_utf8(check_unused(folder)), self.seen()
-        run.parent.mkdir(parents=True, exist_ok=True)
-        with staged(run.absolute()) as partial:
-            partial.mkdir()
-            save_model(self.model, partial)
-            seen.save(partial)
+        run.mkdir(parents=True, exist_ok=True)
+        try:
+            seen.save(run)
+            save_model(self.model, run)
+        except BaseException:
+            remove(run.iterdir())  # It was empty, and would otherwise be refused next time.
+            raise
 
     def export(self, file: str | Path, *, size: str = "full") -> None:
         """Writes the whole model as one new file: ONNX if it ends in .onnx, else `jax.export`.
