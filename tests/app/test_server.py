@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import fopro_jax
-from fopro_jax.app import searching
 from fopro_jax.app.asking import worth_asking
 from fopro_jax.app.routes import MAX_UPLOAD, create_app
 from fopro_jax.app.session import Session
@@ -109,7 +108,7 @@ def test_a_save_that_fails_is_reported_and_can_be_tried_again(run):
     assert "Another run is using" in session.state()["saveProblem"]
     session.apply()
     session.close()
-    assert (session.state()["saveProblem"], session.run.answers) == ("", {0: OUTLIER})
+    assert (session.state()["saveProblem"], session.run.findings.answers) == ("", {0: OUTLIER})
 
 
 def test_answers_never_pass_to_another_picture(task, tmp_path, table):
@@ -200,8 +199,8 @@ def test_words_rank_the_filtered_files_by_cosine(run, monkeypatch):
     assert "reads no words" in call("/api/rows", query={"words": "sky"}).text
     features = session.run.encoded.features[:].astype(float)
     sky = features[row_of(session, "blue/7.jpg")]
-    monkeypatch.setattr(searching, "text_weights", lambda config: "pretrained")
-    monkeypatch.setattr(searching, "describe", lambda texts, *_, keep: {"sky": sky[None]}[texts[0]])
+    text = Mock(describe=lambda texts, width, keep: {"sky": sky[None]}[texts[0]])
+    monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", text)
     found = call("/api/rows", query={"words": "sky", "source": "real", "most": 5}).json["rows"]
     trusted = np.flatnonzero(session.run.findings.roles == 1)
     assert found == sorted(trusted, key=lambda row: -features[row] @ sky)[:5]

@@ -2,6 +2,7 @@ import collections
 import json
 import re
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sklearn.manifold import trustworthiness
 
 from fopro_jax.data.roster import Role
 from fopro_jax.review import gallery
+from fopro_jax.review import layout as layouts
 from fopro_jax.review.class_summaries import photo_needs, summarise_classes
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.layout import Layout, tsne
@@ -30,7 +32,9 @@ def findings(images, classes):
         for row, label in enumerate(labels)
     ]
     roles = np.repeat([Role.WEB, Role.TRUSTED], [images, len(shots)])
-    layout = Layout.of_sample(rng.normal(size=(len(roles), 8)), roles, labels, classes)
+    drawn = np.where((np.arange(len(roles)) < 24 * classes) | (roles == Role.TRUSTED), roles, -1)
+    with mock.patch.dict(layouts._SAMPLES, {Role.WEB: (24 * classes, 8)}):
+        layout = Layout.of_sample(rng.normal(size=(len(roles), 8)), drawn, labels, classes)
     cosines = np.eye(classes)[shots]
     cosines[1, 0] = 2
     metrics = {"classes": classes, "web_images": images, "shots": len(shots), "method": "vanilla"}
