@@ -155,7 +155,7 @@ def test_a_cleaned_list_or_folder_can_be_reviewed(task, tmp_path, table, form):
     if form == "list":
         rows = (f"{file},{file.parent.name}\n" for file in task.root.glob("web/*/?.jpg"))
         (web := tmp_path / "list.csv").write_text("path,label\n" + "".join(rows))
-    fopro_jax.clean(web, workdir=run, config=StoredRun.open(task.trained, {}).config)
+    fopro_jax.clean(web, workdir=run, config=StoredRun.open(task.trained, {}).plan.config)
     session, _, call = connect(run)
     assert call("/pictures/0/small").mimetype == "image/jpeg"
     session.decide(session.edition, [0], "drop")
