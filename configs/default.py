@@ -74,12 +74,7 @@ def get_config() -> ConfigDict:
     fopro.relation_rate = 1e-3
     fopro.web_anchors = 16  # Web images that start the prototype of a class with no shots.
 
-    config.recipe = recipe = ConfigDict()
-    recipe.read_names = True
-    recipe.ridge = 3.0  # Damps the whitening, in units of the mean variance.
-    recipe.shift = True  # Move all prototypes by the trusted photos' common shift.
-    recipe.nuisance = 0.7  # How far to ignore the ways in which they stray from their folders.
-    recipe.shot_weight = 2.0  # One photo against its whole folder, at the widest gap.
+    config.recipe = ConfigDict({"read_names": True})
 
     # A `warm_up` is the share of training before the method's own rule takes full effect.
     config.baselines = baselines = ConfigDict()

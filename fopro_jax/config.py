@@ -20,7 +20,7 @@ _GONE = {
     "partner.reads_names": "It is now 'recipe.read_names'.",
     "partner": "List the encoders instead, each as NAME or NAME=WEIGHTS: "
     "--config.encoders=siglip2_base,encoder. For no partner, use --config.encoders=encoder.",
-    "calibrated": "The section 'calibrated' is now called 'recipe'.",
+    "calibrated": "The recipe now fits these to the data. Leave it out.",
     "views.fast_resize": "Images are always resized in that way. Leave it out.",
 }
 

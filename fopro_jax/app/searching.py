@@ -48,8 +48,8 @@ class Searcher:
             raise FoproError(f"That file cannot be read: {reason}. Try a photo.") from reason
         with self._encoding:
             model = self._classifier.model
-            newest = Classifier(dataclasses.replace(model, head=head or model.head))
-            return newest.predict(photo, top=5)[0]
+            model = dataclasses.replace(model, head=head, fixed={}) if head else model
+            return Classifier(model).predict(photo, top=5)[0]
 
     @functools.cached_property
     def _classifier(self) -> Classifier:

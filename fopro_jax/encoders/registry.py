@@ -29,8 +29,7 @@ class EncoderSpec:
         module: The network, with its sizes.
         repo: Where its pretrained weights are on the hub.
         views: The fixed views whose features are averaged for a photo.
-        only_size: The image size that it was trained on, if it loses much below that.
-        cosine_scale: If its weights come with a text tower: the logits for each unit of cosine.
+        text_logits: If its weights come with a text tower: the scale and bias of its logits.
         cache_version: Raise it when its features change, so that cached ones are not used.
     """
 
@@ -39,8 +38,7 @@ class EncoderSpec:
     min_size: int = 1
     size_step: int = 1
     views: tuple[str, ...] = ("centre", "close")
-    only_size: int = 1
-    cosine_scale: float | None = None
+    text_logits: tuple[float, float] | None = None
     cache_version: int = 1
     licence: str = "Apache-2.0"  # As SPDX names it.
 
@@ -56,8 +54,7 @@ ENCODERS: dict[str, EncoderSpec] = {
         siglip.SiglipVision(width=768, depth=12, heads=12, hidden=3072),
         "google/siglip2-base-patch16-224",
         views=("whole",),
-        only_size=224,
-        cosine_scale=112.67,
+        text_logits=(112.67, -16.77),
     ),
     "dinov2_small": _transformer(
         dinov2.DinoV2(width=384, depth=12, heads=6, hidden=1536, pooled_layers=(9, 11)),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fopro_jax.encoders.names import readable, text_vectors
+from fopro_jax.encoders.registry import encoder_spec
 from fopro_jax.vectors import unit_rows
 
 # The wording alone moves a name's accuracy by several points, and a mean evens that out.
@@ -17,6 +18,11 @@ class TextEncoder(NamedTuple):
 
     name: str
     weights: str
+
+    @property
+    def logits(self) -> tuple[float, float]:
+        """The scale and the bias that make a logit of a cosine."""
+        return encoder_spec(self.name).text_logits or (1.0, 0.0)
 
     def describe(self, names: Sequence[str], width: int, *, keep: bool = False) -> np.ndarray:
         """Unit vectors [len(names), width], for features whose first channels are that encoder's.

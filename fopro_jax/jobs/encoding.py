@@ -2,12 +2,15 @@
 
 import dataclasses
 import itertools
+import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
+from PIL import Image
 
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Role
@@ -66,17 +69,26 @@ def encode_sets(
                 readable.append(chunk[:, -1] > 0)
                 yield chunk[:, :-1]
 
-    widths, specs = [one.width for one in encoders], [encoder_spec(one.name) for one in encoders]
+    widths = [one.width for one in encoders]
     features = DiskRows.collect(chunks(), sum(widths), np.float16)
-    sizes = np.array([one.image_size for one in encoders])
     return Encoded(
         features=features,
         widths=np.array(widths),
-        acuity=np.minimum(sizes / [spec.only_size for spec in specs], 1),
         readable=np.concatenate(readable),
         names=np.zeros((len(sets.class_names), sum(widths)), np.float32),
         unwanted=np.zeros((0, sum(widths)), np.float32),
+        blanks=encode_blanks(encoders),
     )
+
+
+def encode_blanks(encoders: Sequence[FrozenEncoder]) -> np.ndarray:
+    """[3, D]: a black, a grey and a white frame. As files, their features are cached."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{colour}.png") for colour in ("black", "grey", "white")]
+        for file in files:
+            Image.new("RGB", (64, 64), file.stem).save(file)
+        encoded: Any = list(encode_photos(encoders, files, ""))
+    return join_features(encoders, list(map(np.stack, zip(*encoded, strict=True))))
 
 
 def with_adapted(frozen: Encoded, adapted: Encoded) -> Encoded:
@@ -86,10 +98,10 @@ def with_adapted(frozen: Encoded, adapted: Encoded) -> Encoded:
     return frozen._replace(
         features=DiskRows.collect(map(np.hstack, pairs), widths.sum(), np.float16),
         widths=widths,
-        acuity=np.append(frozen.acuity, adapted.acuity),
         readable=frozen.readable & adapted.readable,
         names=np.pad(frozen.names, more),
         unwanted=np.pad(frozen.unwanted, more),
+        blanks=np.hstack([frozen.blanks, adapted.blanks]),
         is_adapted=True,
     )
 
@@ -104,7 +116,7 @@ def load_encoded(run: Path) -> Encoded | None:
         return None
     try:
         with np.load(path) as arrays:
-            rest = {name: arrays[name][()] for name in arrays if name != "features"}
+            rest = {name: arrays[name][()] for name in Encoded._fields[1:] if name in arrays}
         return Encoded(features=DiskRows.from_archive(path, "features"), **rest)
     except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise FoproError(f"{path} is damaged. Run again with --overwrite.") from error

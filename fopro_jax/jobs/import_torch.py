@@ -21,7 +21,8 @@ from fopro_jax.jobs import run_folder
 from fopro_jax.jobs.inputs import check_outside
 from fopro_jax.jobs.plan import create_backbone
 from fopro_jax.jobs.settings import complete
-from fopro_jax.model.imported import head_of_readout
+from fopro_jax.model.migrations import from_class_vectors
+from fopro_jax.recipe.classifier import to_head
 from fopro_jax.model.model import Model
 from fopro_jax.model.storage import save_model
 from fopro_jax.training.checkpoints import Checkpoints
@@ -81,8 +82,14 @@ def import_torch(
         precision=config.precision,
     )
     names = _class_names(classes, heads["classifier"]["kernel"].shape[1])
-    head, statistics = head_of_readout(heads["classifier"], frozen.max_width)
-    model = Model(class_names=names, encoders=(frozen,), head=head, statistics=statistics)
+    statistics = from_class_vectors(heads["classifier"]["kernel"].T, frozen.max_width)
+    model = Model(
+        class_names=names,
+        encoders=(frozen,),
+        head=to_head(statistics),
+        statistics=statistics,
+        fixed={"readout": heads["classifier"]},
+    )
     metrics = {
         "method": layout.method,
         "encoder": config.encoder.name,

@@ -15,7 +15,6 @@ from fopro_jax.accelerators import warn_of_unused_gpu
 from fopro_jax.copies.sketches import SKETCHES
 from fopro_jax.data.roster import Judgement, Roster
 from fopro_jax.encoders.names import are_meaningful
-from fopro_jax.encoders.registry import encoder_spec
 from fopro_jax.errors import FoproError, counted, first_few
 from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.formats.files import write_json
@@ -30,7 +29,6 @@ from fopro_jax.model.evaluation import Evaluation, top_classes
 from fopro_jax.model.model import Model
 from fopro_jax.model.storage import save_model
 from fopro_jax.recipe import concluding
-from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.recipe.concluding import Conclusion
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.review import gallery
@@ -103,7 +101,7 @@ def encode_frozen(request: Request) -> Learnt:
         words: dict[str, Any] = {}
         if text := plan.text:
             width = sum(encoder.width for encoder in encoders)
-            words["cosine_scale"] = encoder_spec(text.name).cosine_scale
+            words["text_logits"] = text.logits
             if are_meaningful(request.meanings):
                 words["names"] = text.describe(request.meanings, width)
             if request.unwanted:
@@ -134,11 +132,9 @@ def conclude(request: Request, learnt: Learnt, search: Search) -> Conclusion:
     """The verdicts and the head. It reads no image."""
     encoded, roster, names = learnt.encoded, search.roster, request.sets.class_names
     request.sets.check_usable(roster, encoded.readable, encoded.names.any(axis=1))
-    settings = Settings(*(request.plan.config.recipe[key] for key in Settings._fields))
-    given = encoded, roster, search.pictures, settings
     if learnt.verdicts:
-        return concluding.follow(learnt.verdicts, *given)
-    conclusion = concluding.conclude(*given, classifies=request.classifies)
+        return concluding.follow(learnt.verdicts, encoded, roster, search.pictures)
+    conclusion = concluding.conclude(encoded, roster, search.pictures)
     if conclusion.fitted and (mismatched := conclusion.fitted.mismatched):
         pairs = [f"{names[given]} as {names[shown]}" for given, shown in mismatched.items()]
         raise FoproError(
@@ -159,7 +155,8 @@ def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: 
         model = Model(
             class_names=sets.class_names,
             encoders=learnt.encoders,
-            head=fitted.head._replace(readout=learnt.readout),
+            head=fitted.head,
+            fixed={"readout": learnt.readout} if learnt.readout else {},
             statistics=fitted.statistics,
             text_weights=plan.text.weights if plan.text else "",
         )

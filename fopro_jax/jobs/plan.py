@@ -38,7 +38,7 @@ class Plan:
             name, _, weights = str(entry).partition("=")
             main = config.encoder.name, config.encoder.weights
             frozen.append(main if entry == MAIN else (name, weights or "pretrained"))
-        frozen.sort(key=lambda one: encoder_spec(one[0]).cosine_scale is None)
+        frozen.sort(key=lambda one: encoder_spec(one[0]).text_logits is None)
         method = "fopro_paper" if config.encoder.trained_share else ""
         return cls(config, tuple(dict.fromkeys(frozen)), method)
 
@@ -53,7 +53,7 @@ class Plan:
         if self.is_paper or not self.config.recipe.read_names:
             return None
         name, weights = self.frozen[0]
-        if encoder_spec(name).cosine_scale is None or weights == "random":
+        if encoder_spec(name).text_logits is None or weights == "random":
             return None
         is_file = (file := Path(weights).expanduser()).is_file()
         return TextEncoder(name, str(file.resolve()) if is_file else weights)

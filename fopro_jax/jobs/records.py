@@ -28,7 +28,7 @@ def upgraded(stored: Record) -> dict[str, Any]:
         partner = record.pop("partner", {"name": "none", "reads_names": True})
         second = [] if partner["name"] == "none" else [f"{partner['name']}={partner['weights']}"]
         record["encoders"] = [*(entry.removesuffix("=pretrained") for entry in second), MAIN]
-        record["recipe"] = record.pop("calibrated", {}) | {"read_names": partner["reads_names"]}
+        record["recipe"] = {"read_names": partner["reads_names"]}
         record["method"] = RECIPE if record["method"] == "fopro" else record["method"]
     return {"job": "train", "asked": {"names": None, "unwanted": []}} | record
 

@@ -20,7 +20,7 @@ from fopro_jax.jobs.copy_search import Search
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.model.evaluation import Evaluation
 from fopro_jax.recipe.concluding import Conclusion
-from fopro_jax.recipe.fitting import Fitted
+from fopro_jax.recipe.learning import Fitted
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.review.class_summaries import photo_needs
 from fopro_jax.review.findings import Findings
@@ -111,7 +111,7 @@ def describe_fit(fitted: Fitted | None, encoded: Encoded, names: Sequence[str]) 
             "weakest_classes": {names[k]: round(x, 4) for k, x in estimate.weakest().items()},
         }
     if fitted and encoded.names.any():
-        unused = np.flatnonzero(~fitted.head.names.any(axis=1))
+        unused = np.flatnonzero(~fitted.statistics.names.any(axis=1))
         metrics["unused_names"] = [names[label] for label in unused.tolist()]
     return metrics
 

@@ -54,7 +54,6 @@ _RANGES = {
     "fopro.beta": (0, 1),
     "fopro.gamma": (0, 1),
     "fopro.web_anchors": (1, math.inf),
-    "recipe.ridge": (0.01, math.inf),
     "epoch_share": (0.001, 1),
     "baselines.cleannet.references": (1, math.inf),
 }

@@ -82,7 +82,7 @@ class Classifier:
         if top < 1:
             raise FoproError(f"top must be 1 or more, not {top}.")
         items = _listed(images)
-        if unknown and np.isinf(self.model.head.threshold.mean):
+        if unknown and np.isinf(self.model.statistics.known_mean):
             logger.info("This model came without images, so it never answers unknown.")
         for item, output in zip(items, self._run(items, "Predicting"), strict=True):
             path = item if isinstance(item, Path) else None

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,9 @@ from fopro_jax.encoders.names import are_meaningful
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.name_maps import class_key
 from fopro_jax.model.model import REMOVED, Model
-from fopro_jax.recipe.anchoring import Photos, Statistics, anchor
+from fopro_jax.recipe.classifier import with_class
+from fopro_jax.recipe.constants import LEAST_NAME_LOGIT
+from fopro_jax.recipe.rows import Photos
 from fopro_jax.recipe.names import name_fits
 
 logger = logging.getLogger(__name__)
@@ -28,25 +29,29 @@ def find_class(model: Model, name: str) -> int | None:
 
 def add_class(model: Model, name: str, photos: np.ndarray, use_name: bool) -> Model:
     """From features [K, D], of which there may be none, and from the name."""
-    if np.isinf(model.head.threshold.mean):
+    if np.isinf(model.statistics.known_mean):
         logger.warning("This model came without images, so a new class will be rough.")
-    larger = _with_row(model, _name_vector(model, name, photos, use_name), len(model.class_names))
-    larger = dataclasses.replace(larger, class_names=(*model.class_names, name))
-    return _with_photos(larger, photos, np.full(len(photos), len(model.places)))
+    known = with_class(model.statistics, _name_vector(model, name, photos, use_name))
+    new = Photos.trusted(photos.reshape(-1, len(known.web.centre)), [len(model.places)] * len(photos))
+    return model.with_statistics(
+        known._replace(photos=known.photos.join(new)),
+        class_names=(*model.class_names, name),
+        members=(*model.members, len(model.class_names)) if model.members else (),
+    )
 
 
 def add_photos(model: Model, place: int, photos: np.ndarray) -> Model:
     if not len(photos):
         name = model.class_names[place]
         raise FoproError(f"The model already has the class {name!r}. Give photos to add to it.")
-    head, own = model.head, np.flatnonzero(model.places == place)
-    if head.readout:  # No photo changes a trained classifier, so they get a prototype beside it.
-        own = own[own >= head.readout["kernel"].shape[1]]
-        if not len(own):
-            return add_photos(_with_row(model, 0 * head.name_centre, place), place, photos)
+    known, own = model.statistics, np.flatnonzero(model.places == place)
+    if not len(own := own[own >= model.fixed_classes]):
+        # No photo changes a fixed classifier, so they become a class that is merged with its own.
+        larger = with_class(known, 0 * known.web.centre)
+        return add_photos(model.with_statistics(larger, members=(*model.places.tolist(), place)), place, photos)
     # Of classes that were merged, each photo joins the one that it is most like.
-    scores = head.scores(*head.cosines(photos))
-    return _with_photos(model, photos, own[scores[:, own].argmax(axis=1)])
+    new = Photos.trusted(photos, own[model.head.logits(photos)[:, own].argmax(axis=1)])
+    return model.with_statistics(known._replace(photos=known.photos.join(new)))
 
 
 def regroup(model: Model, names: Sequence[str], into: str | None) -> Model:
@@ -69,10 +74,14 @@ def regroup(model: Model, names: Sequence[str], into: str | None) -> Model:
 def set_strictness(model: Model, share: float) -> Model:
     if not 0 < share < 1:
         raise FoproError(f"The strictness is a share between 0 and 1, such as 0.1, not {share}.")
-    if np.isinf((threshold := model.head.threshold).mean):
+    if np.isinf(model.statistics.known_mean):
         raise FoproError("This model came without images, so it never answers `unknown`.")
-    threshold = threshold._replace(strictness=np.array(share, np.float32))
-    return dataclasses.replace(model, head=model.head._replace(threshold=threshold, exemplars=None))
+    if "atlas" in model.fixed:
+        raise FoproError("An earlier release fixed this model's threshold. Train it again.")
+    fixed, strictness = dict(model.fixed), np.array(share, np.float32)
+    if "head" in fixed:
+        fixed["head"] = fixed["head"] | {"strictness": strictness}
+    return model.with_statistics(model.statistics._replace(strictness=share), fixed=fixed)
 
 
 def _known_class(model: Model, name: str) -> int:
@@ -83,40 +92,9 @@ def _known_class(model: Model, name: str) -> int:
     return place
 
 
-def _with_row(model: Model, name: np.ndarray, place: int) -> Model:
-    """With one more class of the head, at this place of `class_names`. It has only a name [D]."""
-
-    def grown(rows: np.ndarray, row: Any = 0) -> np.ndarray:
-        return np.insert(rows, len(rows), row, axis=0)
-
-    head, (web, photos) = model.head, model.statistics
-    anchors = head.anchors._replace(
-        prototypes=grown(head.anchors.prototypes), is_lone=grown(head.anchors.is_lone, True)
-    )
-    web = web._replace(counts=grown(web.counts), means=grown(web.means))
-    is_in_order = not model.members and place == len(model.class_names)
-    return dataclasses.replace(
-        model,
-        head=head._replace(
-            anchors=anchors, names=grown(head.names, name), log_priors=grown(head.log_priors)
-        ),
-        statistics=Statistics(web, photos),
-        members=() if is_in_order else (*model.places.tolist(), place),
-    )
-
-
-def _with_photos(model: Model, features: np.ndarray, labels: np.ndarray) -> Model:
-    if not len(features):
-        return model
-    web, photos = model.statistics
-    known = Statistics(web, photos.join(Photos.trusted(features @ model.head.projection, labels)))
-    head = model.head._replace(anchors=anchor(*known))
-    return dataclasses.replace(model, head=head, statistics=known)
-
-
 def _name_vector(model: Model, name: str, photos: np.ndarray, use_name: bool) -> np.ndarray:
-    """[D], or zeros if the photos must do alone."""
-    head, text, nothing = model.head, model.text, np.zeros_like(model.head.name_centre)
+    """[D] in nats, or zeros if the photos must do alone."""
+    text, nothing = model.text, np.zeros_like(model.statistics.web.centre)
     if not (use_name and text and are_meaningful([name])):
         if not len(photos):
             cause = f"{name!r} looks like an id" if use_name else "its name is not to be used"
@@ -130,7 +108,8 @@ def _name_vector(model: Model, name: str, photos: np.ndarray, use_name: bool) ->
             raise
         logger.warning("Using the photos alone. %s", error)
         return nothing
-    if len(photos) and not name_fits(head, vector, photos):
+    scale, bias = text.logits
+    if len(photos) and name_fits(photos, scale * vector, bias) <= LEAST_NAME_LOGIT:
         logger.info("%r does not describe these photos, so they alone count.", name)
         return nothing
-    return vector
+    return scale * vector

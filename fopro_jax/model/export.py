@@ -13,7 +13,6 @@ from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import staged
 from fopro_jax.formats.paths import check_unused
 from fopro_jax.model.model import Model
-from fopro_jax.model.narrowing import with_first_encoder
 from fopro_jax.model.traceable import answers, any_images, encode
 from fopro_jax.precision import products
 
@@ -54,7 +53,7 @@ def _as_onnx(model: Model, size: str) -> bytes:
             f"Writing ONNX needs the `onnx` extra, and {error.name} is not installed. Run "
             "`pip install onnx onnxruntime`."
         ) from error
-    model = with_first_encoder(model) if size == "small" else model
+    model = model.with_first_encoder() if size == "small" else model
     return to_onnx(model, size, notice(model))
 
 

@@ -1,68 +1,85 @@
-"""The heads of formats 1 and 3 as today's. The numbers here are those that scored them then."""
+"""Statistics to learn more classes from, for a model that was not fitted by today's recipe."""
 
 from typing import Any
 
 import numpy as np
 
-from fopro_jax.model.imported import head_of_readout
-from fopro_jax.recipe.anchoring import Photos, Settings, Statistics, Web
 from fopro_jax.recipe.by_class import class_sums
-from fopro_jax.recipe.fitting import fit_threshold
-from fopro_jax.recipe.head import Anchors, Exemplars, Head, Threshold, Weights, numbers
+from fopro_jax.recipe.classifier import Statistics, Web
+from fopro_jax.recipe.constants import RIDGE
+from fopro_jax.recipe.fitting import LEAST_NAME_MARGIN
+from fopro_jax.recipe.regression import whitening
+from fopro_jax.recipe.rows import Encoded, Photos
+from fopro_jax.vectors import fold_channels, unit_rows
 
-ATLAS_WIDTH, HEAD_WIDTH = 1280, 4096  # Wider features were folded.
-_PROBES = 512
-
-
-def from_recipe(head: dict[str, Any]) -> tuple[Head, Statistics]:
-    """Format 3's `head`."""
-    web = Web(**head["web"] | {"settings": Settings(**head["web"]["settings"])})
-    photos, trust, has_web = Photos(**head["photos"]), head["trust"], web.counts >= 1
-    paired = photos.weights @ has_web[photos.labels] / max(has_web.sum(), 1)
-    (advantage,) = numbers(has_web.any() / (1 + 8 * paired))
-    return Head(
-        projection=head["projection"],
-        anchors=Anchors(**head["anchors"], is_lone=~has_web, lone_advantage=advantage),
-        names=head["names"],
-        name_centre=head["name_centre"],
-        weights=Weights(*numbers(trust["weights"], trust["name_per_image"], 0.62, 0.02, 150)),
-        log_priors=head["log_priors"],
-        threshold=Threshold(*numbers(*head["familiarity"], head["strictness"], 0.5)),
-    ), Statistics(web, photos)
+_ATLAS_WIDTH, _HEAD_WIDTH = 1280, 4096  # Formats 1 and 3 folded wider features.
 
 
-def from_readout(readout: dict[str, Any], atlas: dict[str, Any] | None) -> tuple[Head, Statistics]:
-    """A linear classifier, and the prototypes and training images that stood beside it."""
-    if atlas is None:
-        return head_of_readout(readout, ATLAS_WIDTH)
-    axes, labels, classes = atlas["axes"], atlas["labels"], len(atlas["prototypes"])
-    axes, centre = axes.astype(np.float32), (atlas["centre"] @ axes).astype(np.float32)
-    prototypes = np.stack([atlas["prototypes"], atlas["web_prototypes"]], dtype=np.float32)
-    # Web images come first, then trusted photos, then those of classes that were added.
-    trained, points = readout["kernel"].shape[1], atlas["examples"].astype(np.float32) @ axes
-    is_web = np.arange(len(labels)) < np.sum(labels < trained) - round(
-        float(atlas["shots"]) * trained
+def from_fixed(fixed: dict[str, Any]) -> tuple[Statistics, int]:
+    """From `Model.fixed` as format 1 or 3 stored it. Also the `max_width` of its encoders."""
+    if "head" in fixed:
+        return _from_prototypes(fixed["head"]), _HEAD_WIDTH
+    if "atlas" in fixed:
+        return _from_atlas(fixed["atlas"]), _ATLAS_WIDTH
+    return from_class_vectors(fixed["readout"]["kernel"].T, _ATLAS_WIDTH), _ATLAS_WIDTH
+
+
+def _from_prototypes(head: dict[str, Any]) -> Statistics:
+    """Format 3's `head`, which held whitened class means and photos."""
+    web, photos, inverse = head["web"], head["photos"], np.linalg.inv(head["projection"])
+    known = _from_means(web["means"] @ inverse, web["counts"], head["projection"], web["scatter"])
+    names = np.float32(Encoded._field_defaults["text_logits"][0]) * head["names"]
+    if (is_tested := names.any(axis=1) & (web["counts"] > 0)).any():
+        levels = np.einsum("cd,cd->c", known.web.means - known.web.centre, names)
+        margin = max(float(levels[is_tested].mean()), LEAST_NAME_MARGIN)
+        levels = np.where(is_tested, levels, margin)
+        known = known._replace(web=known.web._replace(name_levels=levels, name_margin=margin))
+    photos = Photos(photos["points"] @ inverse, photos["labels"], photos["weights"])
+    return known._replace(names=names, photos=photos, log_priors=head["log_priors"])
+
+
+def _from_atlas(atlas: dict[str, Any]) -> Statistics:
+    """From the sample of training images that stood beside a linear classifier."""
+    features, labels = atlas["examples"].astype(np.float32), atlas["labels"]
+    counts = np.bincount(labels, minlength=len(atlas["prototypes"]))
+    means = class_sums(features, labels, 1 / counts[labels], len(counts))
+    if np.isinf(atlas["thresholds"]).all():  # It came without images.
+        return from_class_vectors(means, _ATLAS_WIDTH)
+    scatter = np.sum(np.square((features - means[labels]) @ atlas["axes"])) / len(labels)
+    return _from_means(means, counts, atlas["axes"].astype(np.float32), scatter)
+
+
+def from_class_vectors(vectors: np.ndarray, max_width: int) -> Statistics:
+    """For a classifier [C, D] that came without images. No photo is unknown."""
+    means = unit_rows(fold_channels((vectors - vectors.mean(axis=0)).astype(np.float32), max_width))
+    projection = np.eye(width := means.shape[1], dtype=np.float32) * (width / RIDGE) ** 0.5
+    known = _from_means(means, np.ones(len(means)), projection, 0)
+    return known._replace(known_mean=-np.inf)
+
+
+def _from_means(
+    means: np.ndarray, counts: np.ndarray, projection: np.ndarray, scatter: float
+) -> Statistics:
+    """Eq 1 and 2 from class means [C, D], and a `projection` that whitens scatter within classes."""
+    shares = ((counts > 0) / np.sum(counts > 0)).astype(np.float32)
+    centre = shares @ means
+    means = np.where(counts[:, None] > 0, means, centre)
+    points = (means - centre) @ projection
+    between = whitening(points.T @ (shares[:, None] * points), 1)
+    points, projection = points @ between, projection @ between
+    squares = np.sum(points**2, axis=1)
+    web = Web(
+        centre=centre,
+        projection=projection,
+        weights=np.pad(points.T * shares, ((0, 0), (0, 1))),
+        targets=np.append(shares, 0),
+        files=counts.astype(np.float32),
+        means=means,
+        name_levels=np.full(len(means), LEAST_NAME_MARGIN),
+        name_margin=LEAST_NAME_MARGIN,
+        margin=max(float(shares**2 @ squares), 1e-3),
+        square=float(scatter + shares @ squares),
+        equalises=False,
     )
-    counts = np.bincount(labels, is_web, classes).astype(np.float32)
-    means = class_sums(points, labels, is_web, classes) / np.maximum(counts, 1)[:, None]
-    scatter = np.sum(np.square(points - means[labels])[is_web]) / max(is_web.sum(), 1)
-    web = Web(counts, means, np.array(scatter, np.float32), Settings(3.0, True, 0.7, 2.0))
-    is_blind = np.isinf(atlas["thresholds"]).all()
-    head = Head(
-        projection=axes,
-        anchors=Anchors(centre, axes[:0], prototypes[0], np.zeros(classes, bool), *numbers(0)),
-        names=np.zeros((classes, len(axes)), np.float32),
-        name_centre=np.zeros(len(axes), np.float32),
-        weights=Weights(*numbers([20, 0], 0, 0.15 if is_blind else 0.62, 0, 0)),
-        log_priors=-20 * atlas["handicaps"],
-        threshold=Threshold(*numbers(-np.inf, 1, 0.03, 0.5)),
-        readout=readout,
-    )
-    if not is_blind:
-        some = points[:: 1 + len(points) // _PROBES]
-        rest = centre, prototypes, atlas["thresholds"], *numbers(0.5)
-        head = head._replace(
-            threshold=fit_threshold(head, some, np.zeros((len(some), classes)), np.zeros(0)),
-            exemplars=Exemplars(atlas["examples"], labels, *rest),
-        )
-    return head, Statistics(web, Photos.trusted(points[~is_web], labels[~is_web]))
+    none = Photos.trusted(means[:0], [])
+    return Statistics(web, 0 * means, none, means[:0], 0 * shares, known_deviation=0.3)

@@ -1,7 +1,7 @@
 """A model as a folder of Orbax checkpoints that can be moved. See docs/reference/formats.md."""
 
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_type_hints
 
 import numpy as np
 from flax import traverse_util
@@ -14,10 +14,11 @@ from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.formats.trees import load_tree, save_tree, staged_folder
 from fopro_jax.model import migrations
 from fopro_jax.model.model import Model
-from fopro_jax.recipe.anchoring import Statistics
+from fopro_jax.recipe.classifier import Statistics, to_head
 from fopro_jax.recipe.head import Head
 
 _ENCODER = "encoders/{}"  # Orbax refuses a checkpoint that lies directly in another.
+_TREES = ("head", "statistics", "fixed")
 _SETTINGS = (
     *("name", "fingerprint", "image_size", "crop_fraction", "crops_wide", "views", "precision"),
     "max_width",
@@ -26,8 +27,8 @@ _SETTINGS = (
 
 def save_model(model: Model, run: Path) -> None:
     # Orbax refuses an array with no elements, such as the photos of a run that had none.
-    trees = {name: _flattened(getattr(model, name)) for name in ("head", "statistics")}
-    arrays = {name: {k: x for k, x in tree.items() if x.size} for name, tree in trees.items()}
+    trees = {name: _flattened(getattr(model, name)) for name in _TREES}
+    arrays = {name: {k: x for k, x in tree.items() if x.size} for name, tree in trees.items() if tree}
     metadata = {
         "format_version": FORMAT_VERSION,
         "class_names": model.class_names,
@@ -57,22 +58,22 @@ def load_model(run: Path) -> Model:
     else:
         encoders = metadata["encoders"]
         variables = [load_tree(path / _ENCODER.format(k))[0] for k in range(len(encoders))]
-    if "readout" in arrays:
-        head, statistics = migrations.from_readout(arrays["readout"], arrays.get("atlas"))
-        encoders = [one | {"max_width": migrations.ATLAS_WIDTH} for one in encoders]
-    elif version == 3:
-        head, statistics = migrations.from_recipe(_nested(arrays["head"], metadata["empty"]))
-        encoders = [one | {"max_width": migrations.HEAD_WIDTH} for one in encoders]
+    if version >= 4:
+        trees = {name: _nested(arrays.get(name, {}), metadata["empty"][name]) for name in _TREES}
+        head, fixed = _typed(Head, trees["head"]), trees["fixed"]
+        statistics = _typed(Statistics, trees["statistics"])
     else:
-        head, statistics = (
-            _typed(kind, _nested(arrays[name], metadata["empty"][name]))
-            for kind, name in ((Head, "head"), (Statistics, "statistics"))
-        )
+        fixed = {name: arrays[name] for name in ("head", "readout", "atlas") if name in arrays}
+        if "head" in fixed:
+            fixed["head"] = _nested(fixed["head"], metadata["empty"])
+        statistics, max_width = migrations.from_fixed(fixed)
+        head, encoders = to_head(statistics), [one | {"max_width": max_width} for one in encoders]
     return Model(
         class_names=tuple(metadata["class_names"]),
         encoders=tuple(map(_frozen_encoder, encoders, variables)),
         head=head,
         statistics=statistics,
+        fixed=fixed,
         members=tuple(metadata.get("members", ())),
         text_weights=metadata.get("text_weights", ""),
     )
@@ -108,9 +109,8 @@ def _nested(arrays: dict[str, np.ndarray], empty: dict[str, Any]) -> dict[str, A
 
 
 def _typed(hint: Any, value: Any) -> Any:
-    """Dicts become the named tuples that the type hints call for."""
-    kind = next((one for one in (hint, *get_args(hint)) if hasattr(one, "_fields")), None)
-    if kind is None:
-        return value
-    hints = get_type_hints(kind)
-    return kind(**{name: _typed(hints[name], field) for name, field in value.items()})
+    """Dicts become the named tuples, and numbers the types, that the hints call for."""
+    if not isinstance(value, dict):
+        return np.asarray(value) if hint is np.ndarray else hint(value)
+    hints = get_type_hints(hint)
+    return hint(**{name: _typed(hints[name], field) for name, field in value.items()})

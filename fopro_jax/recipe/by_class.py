@@ -13,11 +13,9 @@ _FELT = 1e-6  # Most of a row's shares are next to nothing.
 def class_sums(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int
 ) -> np.ndarray:
-    """[C, D]: sum_i w_i x_i by class. labels and weights are [N], or [N, k] to share a row out."""
-    rows = np.repeat(np.arange(len(features)), labels.size // max(len(features), 1))
-    felt = np.flatnonzero(weights > _FELT)
-    entries = (weights.ravel()[felt].astype(np.float32), (labels.ravel()[felt], rows[felt]))
-    return scipy.sparse.csr_array(entries, shape=(classes, len(features))) @ features
+    """[C, D]: sum_i w_i x_i by class. [N, D], int[N], [N]."""
+    entries = weights.astype(np.float32), (labels, np.arange(len(labels)))
+    return scipy.sparse.csr_array(entries, shape=(classes, len(labels))) @ features
 
 
 def streamed_sums(
@@ -26,18 +24,16 @@ def streamed_sums(
     weights: np.ndarray,
     classes: int,
     centre: np.ndarray | None = None,
-    lengths: np.ndarray | None = None,
 ) -> np.ndarray:
-    """`class_sums` of (x_i - centre) / length_i, on the device, for features of any size."""
+    """`class_sums` of x_i - centre, for features of any size. Labels and weights may be [N, k]."""
     size, width = chunk_size(len(features)), features.shape[1]
     if labels.ndim == 1:
         labels, weights = labels[:, None], weights[:, None]
     sums = jax.device_put(np.zeros((classes, width), np.float32))
     origin = jax.device_put(np.zeros(width, np.float32) if centre is None else centre)
     for part in slices(len(features), size):
-        felt = rows, _ = np.nonzero(weights[part] > _FELT)
-        shares = weights[part][felt] / (1 if lengths is None else lengths[part][rows])
-        entries = rows, labels[part][felt].astype(np.int32), shares.astype(np.float32)
+        felt = rows, _ = np.nonzero(weights[part] > _FELT * weights[part].max(initial=0))
+        entries = rows, labels[part][felt].astype(np.int32), weights[part][felt].astype(np.float32)
         chunk = jax.device_put(padded(features[part], size))
         sums.block_until_ready()  # Or chunks would be read faster than they are let go.
         for some in slices(len(rows), size):

@@ -1,20 +1,20 @@
-"""How good a classifier is on real photos, without a test set. Shapes are as in `anchoring`."""
+"""How good a classifier is on real photos, without a test set. Shapes are as in `classifier`."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from fopro_jax.recipe.anchoring import Photos, Statistics, Web, anchor
-from fopro_jax.recipe.head import Head
-from fopro_jax.recipe.held_out import held_out_cosines
+from fopro_jax.intervals import wilson
+from fopro_jax.recipe.classifier import Statistics, to_head
+from fopro_jax.recipe.cross_validation import Checked, held_out
 
 
 class Estimate(NamedTuple):
     """From held-out trusted photos, with each class counted alike.
 
     Attributes:
-        interval: Wilson's, at 95%.
+        interval: At 95%.
         class_accuracy: [C], the mean probability given to the right class; NaN with no photo.
         without: The accuracy if `names`, `web` or `photos` were missing, for those that are not.
     """
@@ -30,52 +30,44 @@ class Estimate(NamedTuple):
         return {k: float(self.class_accuracy[k]) for k in order if self.class_accuracy[k] < below}
 
 
+def balanced_accuracy(
+    hits: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[float, float]:
+    """Eq 21: with each class counted alike, and the number of photos that this is worth."""
+    weights = weights + 1e-9
+    shares = weights / np.maximum(np.bincount(labels, weights), 1)[labels]
+    shares /= shares.sum()
+    return min(float(shares @ hits), 1), float(1 / np.sum(shares**2 / weights))
+
+
 def estimate_accuracy(
-    head: Head, web: Web, features: np.ndarray, labels: np.ndarray, cosines: np.ndarray
+    known: Statistics, without_web: Statistics, checked: Checked, is_typical: np.ndarray
 ) -> Estimate | None:
-    """None if no photo could be held out.
+    """None if no photo could be held out that `is_typical` (bool[S]) of the photos to come.
 
-    Args:
-        features: [S, D], of all the trusted photos, with `labels` [S].
-        cosines: [S, C], with prototypes that have not seen each.
+    A doubted photo counts as an error at the interval's low end, and not at all at its high end.
     """
-    is_scored = ~np.isnan(cosines).any(axis=1)
-    if not is_scored.any():
+    photos, labels, right = checked.photos, checked.photos.labels, checked.right
+    if not (weights := photos.weights * (checked.is_scored & is_typical)).any():
         return None
-    truth, classes = labels[is_scored], len(head.names)
-    sizes = np.bincount(truth, minlength=classes)
-    weights = 1 / sizes[truth] / np.count_nonzero(sizes)
-    with_names = head.name_cosines(features)
 
-    def accuracy(one: Head, with_prototypes: np.ndarray, with_names: np.ndarray) -> float:
-        logits = one.scores(np.nan_to_num(with_prototypes), with_names) + one.log_priors
-        return float(weights @ (logits[is_scored].argmax(axis=1) == truth))
+    def accuracy(logits: np.ndarray, counts: np.ndarray = right) -> tuple[float, float]:
+        hits = (logits + known.log_priors).argmax(axis=1) == labels
+        return balanced_accuracy(hits, labels, weights * counts)
 
-    unaided = head._replace(anchors=anchor(web, Photos.trusted(web.means[:0], labels[:0])))
-    without = {"photos": accuracy(unaided, *unaided.cosines(features))}
-    if head.names.any():
-        without["names"] = accuracy(head._replace(names=0 * head.names), cosines, 0 * with_names)
-    if sizes[truth].min() > 1:
-        without["web"] = accuracy(head, _without_web(head, web, features, labels), with_names)
-    elif head.names.any():
-        without["web"] = accuracy(head, 0 * cosines, with_names)
+    def from_sources(other: Statistics) -> float:
+        return accuracy(held_out(other, photos, checked.folds)[0] @ other.source_weights)[0]
 
-    overall = accuracy(head, cosines, with_names)
-    chances = softmax(head.scores(cosines, with_names)[is_scored], axis=1)[range(len(truth)), truth]
-    with np.errstate(invalid="ignore"):
-        by_class = np.bincount(truth, chances, classes) / sizes
-    return Estimate(overall, wilson(overall, 1 / np.sum(weights**2)), len(truth), by_class, without)
-
-
-def _without_web(head: Head, web: Web, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """[S, C]: held-out cosines with the photos' own class means, which nothing whitens."""
-    web = web._replace(counts=0 * web.counts, means=0 * web.means)
-    photos = Photos.trusted(features, labels)
-    return held_out_cosines(head._replace(anchors=anchor(web, photos)), Statistics(web, photos))
-
-
-def wilson(share: float, count: float) -> tuple[float, float]:
-    """The 95% interval of a share that was seen in `count` trials."""
-    k = 1.96**2 / count
-    middle, half = share + k / 2, np.sqrt(k * share * (1 - share) + k**2 / 4)
-    return max(0.0, float(middle - half) / (1 + k)), min(1.0, float(middle + half) / (1 + k))
+    without, has_web, has_names = {}, known.web.files.any(), known.names.any()
+    if has_web or has_names:
+        unaided = to_head(known._replace(photos=photos.take(slice(0))))
+        without["photos"] = accuracy(unaided.logits(photos.features) - known.log_priors)[0]
+    if has_names:
+        without["names"] = from_sources(known._replace(names=0 * known.names))
+    if has_web and (has_names or checked.folds.any()):
+        without["web"] = from_sources(without_web)
+    low, high = (wilson(*accuracy(checked.logits, x)) for x in (right >= 0, right >= 0.5))
+    chances = softmax(checked.logits, axis=1)[np.arange(len(labels)), labels]
+    totals, sizes = (np.bincount(labels, weights * x, len(known.names)) for x in (chances, 1))
+    by_class, count = totals / np.where(sizes, sizes, np.nan), round(weights.sum())
+    return Estimate(accuracy(checked.logits)[0], (low[0], high[1]), count, by_class, without)

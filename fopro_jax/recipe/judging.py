@@ -1,160 +1,172 @@
 """Judges web files: one mixture model, fitted by expectation maximisation.
 
-A file shows one of the classes or none. If it shows one, the names, the trusted photos and the
-other web files say which, and it may have slipped into another folder. If it shows none, it falls
-short of the files that do. Shapes are as in `likeness`.
+A file shows one of the classes, or is junk. Shapes are as in `label_noise`.
 """
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
+import scipy.ndimage
 from scipy.special import expit, logit, softmax
 
-from fopro_jax.data.roster import OUTLIER, Role
-from fopro_jax.recipe import belonging, slips
-from fopro_jax.recipe.evidence import gather_evidence, pick
-from fopro_jax.recipe.likeness import Space, fit_space
-from fopro_jax.recipe.names import usable_names
-from fopro_jax.recipe.neighbours import Neighbours
-from fopro_jax.recipe.rows import Rows
-from fopro_jax.recipe.streaming import by_rows
-from fopro_jax.recipe.teaching import taught_logits
-from fopro_jax.recipe.weighing import fit_weights
+from fopro_jax.data.roster import OUTLIER, Judgement, Reason
+from fopro_jax.recipe import junk as junk_tests
+from fopro_jax.recipe import label_noise
+from fopro_jax.recipe.by_class import streamed_sums
+from fopro_jax.recipe.constants import (
+    ALPHA,
+    FEW,
+    IMAGE_WEIGHT,
+    NAME_DEVIATION,
+    NOISE,
+    PHOTO_WEIGHT,
+    ROUNDS,
+    STEPS,
+)
+from fopro_jax.recipe.evidence import Evidence, folder_scores, gather_evidence
+from fopro_jax.recipe.regression import Regression, update
+from fopro_jax.recipe.rows import Photos, Rows
+from fopro_jax.recipe.streaming import by_rows, products_with, read, sample
 
-_ROUNDS, _STEPS = 8, 3
-_FEWEST_FILES = 4  # Fewer make no prototype worth judging by.
-_FOLDER_PRIOR = 10  # The files by which a folder's own junk rate starts to outweigh that of all.
-# Labels cannot tell sure sources and many slips from vague sources and few. This prior can.
-_TOTAL_WEIGHT = 8.0
-# People and encoders are misled by the same pictures, so their word together is not so sure.
-_TEMPERATURE = 1.6
-_TYPICAL = -2.0  # In deviations.
+_MOST_ANSWERS = 4096
 
 
 class Beliefs(NamedTuple):
-    """About each web file.
+    """About each web file."""
 
-    Attributes:
-        candidates: int[N, k], its given label and then its likeliest other classes.
-        shares: [N, k], the probability that it shows each. What is missing from 1 is no class.
-        judged: bool[N]. Where false there was no evidence, and the shares are a guess.
-        typical: bool[N], as much like its likeliest class as most of that class's files are.
-        off_topic: bool[N], of no class, and among others like it in its folder.
-    """
-
-    candidates: np.ndarray
-    shares: np.ndarray
-    judged: np.ndarray
-    typical: np.ndarray
-    off_topic: np.ndarray
+    candidates: np.ndarray  # int[N, k], its label and then its likeliest other classes.
+    shares: np.ndarray  # [N, k], the probability that it shows each.
+    junk: np.ndarray  # [N], the rest of 1.
+    junk_nearby: np.ndarray  # [N], the share of junk among the files that resemble it.
+    is_judged: np.ndarray  # bool[N]. Where false there was no evidence, and the shares are a guess.
 
     @classmethod
-    def settled(cls, labels: np.ndarray) -> "Beliefs":
-        """That each file shows this class, or none if it is OUTLIER."""
-        shares, yes = (labels != OUTLIER).astype(np.float32), np.ones(len(labels), bool)
-        return cls(np.maximum(labels, 0)[:, None], shares[:, None], yes, yes, ~yes)
+    def settled(cls, given: np.ndarray, labels: np.ndarray) -> "Beliefs":
+        """That each file shows the class in `labels`, or none if that is OUTLIER."""
+        is_junk, nothing = labels == OUTLIER, np.zeros(len(labels), np.float32)
+        shares = np.column_stack([labels == given, (labels != given) & ~is_junk]).astype(np.float32)
+        candidates = np.column_stack([given, np.maximum(labels, 0)])
+        return cls(candidates, shares, nothing + is_junk, nothing, nothing == 0)
 
 
 def judge_files(
-    rows: Rows,
-    names: np.ndarray | None = None,
-    unwanted: np.ndarray | None = None,
-    space: Space | None = None,
+    regression: Regression, web: Rows, photos: Photos, names: np.ndarray, unwanted: np.ndarray
 ) -> Beliefs:
-    """Beliefs about the web rows, in their order.
-
-    Args:
-        names: [C, D], whose products with features are cosines. Zero for a class with no name.
-        unwanted: [U, D], the same for descriptions of what does not belong.
-        space: That of the web rows, for one who judges them more than once.
-    """
-    web, photos, names = rows.of(Role.WEB), rows.of(Role.TRUSTED), usable_names(rows, names)
-    photos = photos.take(photos.counts & (photos.stated_labels != OUTLIER))
-    space, unwanted = space or fit_space(web), names[:0] if unwanted is None else unwanted
-    evidence = gather_evidence(space, photos, names, unwanted)
-    candidates, is_dropped = evidence.candidates, web.answers == OUTLIER
-    as_given = np.eye(1, candidates.shape[1], dtype=np.float32)
+    """Products with `names` [C, D] and `unwanted` [U, D] are in nats. An unusable name is zero."""
+    evidence = gather_evidence(regression, web, photos, names, unwanted)
+    candidates, answers, is_dropped = evidence.candidates, web.answers, web.answers == OUTLIER
+    is_told, told = (answers >= 0)[:, None], candidates == answers[:, None]
+    is_taught = is_dropped | (answers == web.labels)
     sizes = np.bincount(web.labels, web.counts, web.classes)
-    by_chance = ((sizes + 1) / np.sum(sizes + 1))[web.labels]
+    by_chance = sizes[web.labels] / max(sizes.sum(), 1)
 
     # `shares` are of the classes, if the file shows one; `junk` is the chance that it does not.
-    shares, junk = _obeying(as_given, candidates, web.answers), is_dropped * 1.0
-    filing = slips.even_slips(slips.FIRST_RATE, web.classes)[candidates, web.labels[:, None]]
-    for turn in range(_ROUNDS):
-        counts = ((1 - junk) * web.counts)[:, None].astype(np.float32)
-        scores, prototype_cosines = evidence.class_scores(shares * counts)
-        fitted, sources = counts[:, 0] > 0.5, scores.shape[2]
-        prior = np.full(sources, _TOTAL_WEIGHT / sources)
-        weights = fit_weights(scores, filing, prior, spread=1.5, is_used=fitted)
-        chances = by_rows(functools.partial(_chances, weights.astype(np.float32)), scores)
-        del scores
-        for _ in range(_STEPS):
-            shares, of_label = by_rows(_posterior, chances, filing, candidates, web.answers)
-            filing = slips.fit_slips(candidates, shares * counts, web.classes)
+    shares = np.zeros(candidates.shape, np.float32)
+    shares[:, 0], core = 1, None
+    likelihoods = label_noise.uniform_noise(shares > 0, NOISE, web.classes)
+    junk, nearby = np.zeros((2, len(web)), np.float32)
+    as_given = latest = folder_scores(regression, web, candidates, shares)
+    for turn in range(ROUNDS):
+        counts = web.counts * (1 - junk)
+        if turn:
+            latest = folder_scores(regression, web, candidates, shares * (1 - junk)[:, None])
+        scores = label_noise.stack_sources(evidence.name_scores, as_given, latest)
+        prior = np.full(scores.shape[2], IMAGE_WEIGHT / scores.shape[2])
+        chances = softmax(scores @ label_noise.fit_weights(scores, likelihoods, counts, prior), 1)
+        for _ in range(STEPS):
+            of_label = np.einsum("nk,nk->n", chances, likelihoods)
+            shares = np.where(is_told, told, chances * likelihoods / of_label[:, None])
+            likelihoods = label_noise.transitions(candidates, shares * counts[:, None], web.classes)
 
-        best = shares.argmax(axis=1)
-        shown, measures = pick(candidates, best), evidence.measures(best, prototype_cosines)
-        if turn < 2:  # Until then, the classes that files show are still changing.
-            foreign = evidence.bad_query_logits(best, junk > 0.5)
-            core = (
-                belonging.first_core(measures, shown) * web.counts * ~is_dropped * expit(-foreign)
-            )
-        # Half of all junk goes with its folder, as leek soup does. The rest may be anywhere.
-        from_label = np.log((chances[:, 0] + by_chance) / 2 / of_label)
-        for _ in range(_STEPS):
-            standing = belonging.standing(measures, shown, core)
-            rates = junk_rates(web, junk * expit(-foreign), evidence.neighbours) if turn else 0.1
-            logits = np.logaddexp(
-                logit(rates) + by_rows(belonging.log_ratio, standing) + from_label, foreign
-            )
-            junk = np.where(web.is_answered, is_dropped, expit(logits))
-            core = (1 - junk) * web.counts * belonging.core_weights(measures, standing)
+        # Eq 13. Half of all junk goes with its folder, as leek soup does. The rest is anywhere.
+        from_label = np.log((chances[:, 0] + by_chance) / 2 / of_label + 1e-30)
+        for _ in range(STEPS):
+            tests, core = _test(evidence, web, photos, names, shares, latest, junk, core)
+            log_odds = logit((NOISE + nearby) / 2) + by_rows(junk_tests.log_ratio, tests) + from_label
+            log_odds += junk_tests.answered_offset(log_odds[is_taught], is_dropped[is_taught])
+            junk = np.where(web.is_answered, is_dropped, expit(log_odds)).astype(np.float32)
+            nearby = np.clip(regression.smooth(junk), 0, 1)
 
-    if len(answered := np.flatnonzero(web.is_answered)):
-        logits = taught_logits(logits, space, answered, is_dropped[answered])
-        junk = np.where(web.is_answered, is_dropped, expit(logits))
-    judged = web.is_answered | (evidence.is_anchored | (sizes >= _FEWEST_FILES))[web.labels]
-    shares = by_rows(_tempered, shares) * (1 - junk)[:, None].astype(np.float32)
-    shares[~judged] = (1 - slips.FIRST_RATE) * as_given
-    company = evidence.neighbours.among(web.labels).average(junk, 0 * junk)
-    return Beliefs(
-        candidates=candidates,
-        shares=shares,
-        judged=judged,
-        typical=np.nan_to_num(standing).min(axis=1) > _TYPICAL,
-        off_topic=(junk > 0.5) & (company > 0.6),
+    junk = _taught(regression, web, junk, junk - expit(log_odds))
+    shares = np.where(is_told, told, label_noise.tempered(shares))
+    is_anchored = names.any(axis=1) | np.isin(np.arange(web.classes), photos.labels)
+    is_judged = web.is_answered | (is_anchored | (sizes >= FEW))[web.labels]
+    shares[~is_judged], junk[~is_judged] = np.eye(1, shares.shape[1]), NOISE / 2
+    return Beliefs(candidates, shares * (1 - junk)[:, None], junk, nearby, is_judged)
+
+
+def decide(beliefs: Beliefs) -> Judgement:
+    """Eq 15: keep a file that is likelier right than not, relabel when sure, and otherwise drop."""
+    candidates, shares = beliefs.candidates, beliefs.shares
+    best, own, highest = shares.argmax(axis=1), shares[:, 0], shares.max(axis=1)
+    likeliest = candidates[np.arange(len(best)), best]
+    labels = np.select([own >= 0.5, highest > 1 - 2 * ALPHA], [candidates[:, 0], likeliest], OUTLIER)
+    reasons = np.select(
+        [
+            ~beliefs.is_judged,
+            np.minimum(beliefs.junk, beliefs.junk_nearby) > 0.5,
+            (best > 0) & (highest > beliefs.junk),
+        ],
+        [Reason.NOT_JUDGED, Reason.OFF_TOPIC, Reason.UNSURE],
+        Reason.NONE,
     )
+    return Judgement(labels, own, likeliest, reasons, np.ones(len(own), bool))
 
 
-def _chances(weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """[S], [N, k, S] -> [N, k]."""
-    return softmax(np.einsum("nks,s->nk", scores, weights), axis=1)
-
-
-def _posterior(
-    chances: np.ndarray, filing: np.ndarray, candidates: np.ndarray, answers: np.ndarray
+def _test(
+    evidence: Evidence,
+    web: Rows,
+    photos: Photos,
+    names: np.ndarray,
+    shares: np.ndarray,
+    folder_scores: np.ndarray,
+    junk: np.ndarray,
+    core: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Bayes's rule: P(class | label) [N, k] and P(label) [N], from P(class), P(label | class)."""
-    joint = chances * filing
-    of_label = np.einsum("nk->n", joint)
-    return _obeying(joint / of_label[:, None], candidates, answers), of_label
+    """Eq 11: each file's tests [N, V] as its likeliest class, and Eq 10's next `core` weights."""
+    at, classes = (np.arange(len(web)), shares.argmax(axis=1)), web.classes
+    shown, logits, likeness = evidence.candidates[at], evidence.name_logits[at], evidence.likeness[at]
+    members = web.counts * shares[at]
+    right, photo_counts = members * (1 - junk), np.bincount(photos.labels, minlength=classes)
+    fit = junk_tests.blend_fit(logits, likeness, shown, members, photo_counts)
+    if core is None:  # The better half of each class.
+        core = np.nan_to_num(fit) >= scipy.ndimage.median(np.nan_to_num(fit), shown, shown)
+
+    def above_core(values: np.ndarray) -> np.ndarray:
+        means = junk_tests.moments(values, shown, right * core, classes).means
+        return (values - means[shown]) / NAME_DEVIATION
+
+    named = photos.take(names.any(axis=1)[photos.labels])
+    means, deviation = junk_tests.right_fit(
+        junk_tests.moments(fit, shown, right * core, classes),
+        np.einsum("sd,sd->s", named.features, names[named.labels]),
+        named.labels,
+    )
+    reliability = junk_tests.name_reliability(evidence.name_leads[at], right)
+    by_name = reliability * (fit - means[shown]) / deviation
+    by_photos = junk_tests.standard_scores(likeness, shown, right, classes)
+    typical = folder_scores[at] if classes > 1 else _likeness_to_others(web, right)
+    by_folder = junk_tests.standard_scores(typical, shown, right, classes)
+    by_texts = [above_core((np.nan_to_num(logits) - x) / 2**0.5) for x in evidence.unwanted_logits.T]
+    tests = np.column_stack([np.where(np.isnan(fit), by_photos, by_name), by_folder, *by_texts])
+    return tests, junk_tests.core_weights(np.array([above_core(fit), *by_texts]))
 
 
-def _tempered(shares: np.ndarray) -> np.ndarray:
-    """[N, k]: the log odds of the given label over T. The others keep their proportions."""
-    rest = shares[:, 1:].sum(axis=1, keepdims=True)
-    own, others = shares[:, :1] ** (1 / _TEMPERATURE), rest ** (1 / _TEMPERATURE)
-    return np.hstack([own, others * (shares[:, 1:] / (rest + 1e-30))]) / (own + others)
+def _likeness_to_others(web: Rows, weights: np.ndarray) -> np.ndarray:
+    """[N]: the product with the other files' mean. One class leaves nothing to regress on."""
+    total = streamed_sums(web.features, 0 * web.labels, weights, 1)[0]
+    own = weights * len(web.widths)  # Each encoder's features have length 1.
+    return (products_with(web.features, total) - own) / (weights.sum() - weights + 1e-9)
 
 
-def _obeying(shares: np.ndarray, candidates: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    return np.where(answers[:, None] >= 0, candidates == answers[:, None], shares)
-
-
-def junk_rates(web: Rows, junk: np.ndarray, neighbours: Neighbours) -> np.ndarray:
-    """[N]: the mean of the share of junk in a file's folder, and that among its neighbours."""
-    overall = (junk @ web.counts + 0.5) / (web.counts.sum() + 5)
-    found, sizes = (np.bincount(web.labels, web.counts * x, web.classes) for x in (junk, 1.0))
-    in_folder = ((found + _FOLDER_PRIOR * overall) / (sizes + _FOLDER_PRIOR))[web.labels]
-    return (in_folder + neighbours.average(junk, in_folder)) / 2
+def _taught(
+    regression: Regression, web: Rows, junk: np.ndarray, residuals: np.ndarray
+) -> np.ndarray:
+    """Eq 14: `junk` [N], once the answered files' `residuals` have passed to similar files."""
+    if not len(rows := sample(np.flatnonzero(web.is_answered & web.teaches), _MOST_ANSWERS)):
+        return junk
+    points = (read(web.features, rows) - regression.centre) @ regression.projection
+    weights = np.full(len(rows), PHOTO_WEIGHT / web.classes)
+    vector = regression.projection @ update(points, residuals[rows, None], weights)[:, 0]
+    change = products_with(web.features, vector) - regression.centre @ vector
+    return np.where(web.is_answered, junk, np.clip(junk + change, 0, 1))

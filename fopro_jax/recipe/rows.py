@@ -1,7 +1,7 @@
 """What the recipe is given. Shapes: N images, C classes, D feature channels."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,17 +18,37 @@ class Encoded(NamedTuple):
         features: float16[N, D]. It and those not listed here are as in `Rows`.
         names: [C, D], zeros where names are not read.
         unwanted: [U, D].
+        blanks: [any, D], of frames that show nothing.
+        text_logits: The scale and the bias that make a logit of a cosine with a text.
         is_adapted: Whether the last encoder has trained on these images, beside frozen ones.
     """
 
     features: Features
     widths: np.ndarray
-    acuity: np.ndarray
     readable: np.ndarray
     names: np.ndarray
     unwanted: np.ndarray
-    cosine_scale: float = 112.67  # SigLIP 2 base's, the only one of format 3.
+    blanks: np.ndarray = np.zeros(0, np.float32)
+    text_logits: tuple[float, float] = (112.67, -16.77)  # Format 3 had only SigLIP 2 base's.
     is_adapted: bool = False
+
+
+class Photos(NamedTuple):
+    """Real photos. A trusted one weighs 1, and a near copy or a guess less."""
+
+    features: np.ndarray  # [S, D]
+    labels: np.ndarray  # int[S]
+    weights: np.ndarray  # [S]
+
+    @classmethod
+    def trusted(cls, features: np.ndarray, labels: Any) -> "Photos":
+        return cls(features, np.asarray(labels, int), np.ones(len(labels), np.float32))
+
+    def take(self, chosen: Any) -> "Photos":
+        return Photos(*(field[chosen] for field in self))
+
+    def join(self, other: "Photos") -> "Photos":
+        return Photos(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,57 +58,39 @@ class Rows:
     Attributes:
         features: [N, D]: each encoder's vector at unit length, side by side.
         widths: How many channels each encoder has.
-        acuity: For each encoder, its image size over the one that it needs; at most 1.
-        cosine_scale: The first encoder's logits for each unit of cosine with a text.
         roles: [N], of `Role`.
         labels: int[N], as given. They mean nothing for unlabelled photos.
         answers: int[N], the user's word: a class, OUTLIER or NO_ANSWER.
         counts: bool[N], the rows to learn from. The others are only judged.
+        were_unlabelled: bool[N]. Those that are now trusted may have been chosen for being hard.
     """
 
     features: Features
     widths: tuple[int, ...]
-    acuity: tuple[float, ...]
-    cosine_scale: float = Encoded._field_defaults["cosine_scale"]
     roles: np.ndarray
     labels: np.ndarray
     answers: np.ndarray
     counts: np.ndarray
+    were_unlabelled: np.ndarray
     classes: int
-
-    @classmethod
-    def create(
-        cls, features: np.ndarray, roles: np.ndarray, labels: np.ndarray, classes: int
-    ) -> "Rows":
-        """Rows of one encoder that all count, and that the user has said nothing about."""
-        return cls(
-            features=features,
-            widths=features.shape[1:],
-            acuity=(1.0,),
-            roles=roles,
-            labels=labels,
-            answers=np.full(len(labels), NO_ANSWER),
-            counts=np.ones(len(labels), bool),
-            classes=classes,
-        )
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, chosen: np.ndarray) -> "Rows":
+    def take(self, chosen: Any) -> "Rows":
         """It reads no features."""
-        rows, fields = np.arange(len(self))[chosen], ("roles", "labels", "answers", "counts")
+        rows = np.arange(len(self))[chosen]
+        fields = ("roles", "labels", "answers", "counts", "were_unlabelled")
         columns = {name: getattr(self, name)[rows] for name in fields}
         return dataclasses.replace(self, features=Selection(self.features, rows), **columns)
 
     def of(self, role: Role) -> "Rows":
         return self.take(self.roles == role)
 
-    def without_last_encoder(self) -> "Rows":
-        features = Selection(self.features, np.arange(len(self)), sum(self.widths[:-1]))
-        return dataclasses.replace(
-            self, features=features, widths=self.widths[:-1], acuity=self.acuity[:-1]
-        )
+    @property
+    def teaches(self) -> np.ndarray:
+        """bool[N]: the rows that count, and those that the user has said are of no class."""
+        return self.counts | (self.answers == OUTLIER)
 
     @property
     def is_answered(self) -> np.ndarray:
@@ -127,12 +129,11 @@ def distinct_rows(
     rows = Rows(
         features=features[:] if len(chosen) <= _HELD_IN_MEMORY else features,
         widths=tuple(encoded.widths.tolist()),
-        acuity=tuple(encoded.acuity.tolist()),
-        cosine_scale=float(encoded.cosine_scale),
         roles=roster.roles[chosen],
         labels=given[chosen],
         answers=said[chosen],
         counts=counts,
+        were_unlabelled=roster.given[chosen] == OUTLIER,
         classes=roster.classes,
     )
     return rows, place

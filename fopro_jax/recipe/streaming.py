@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from fopro_jax.cpu import FUSED_SUMS, supported, usable_cores
-from fopro_jax.precision import products
+from fopro_jax.precision import products as at_precision
 
 # A CPU is fastest when a chunk fits its cache.
 _CPU_ROWS, _ACCELERATOR_ROWS, _FEWEST_ROWS, HOST_ROWS = 512, 8192, 64, 8192
 _MOST_THREADS = 8
+_FEW_VECTORS = 64  # Up to here, a product with all is quicker than picking some out.
 
 
 class Features(Protocol):
@@ -34,21 +35,20 @@ class Features(Protocol):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Selection:
-    """`source[rows, :width]`, which is not read until it is indexed."""
+    """`source[rows]`, which is not read until it is indexed."""
 
     source: Features
     rows: np.ndarray
-    width: int | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self), self.width or self.source.shape[1]
+        return len(self), *self.source.shape[1:]
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: Any) -> np.ndarray:
-        return self.source[self.rows[chosen]][..., : self.width]
+        return self.source[self.rows[chosen]]
 
 
 def read(features: Features, rows: Any = slice(None)) -> np.ndarray:
@@ -73,7 +73,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     def jitted() -> Callable[..., Any]:  # Not before the first call: an import must not start JAX.
         return jax.jit(function, compiler_options=supported(FUSED_SUMS), **options)
 
-    return products("float32")(lambda *args, **kwargs: jitted()(*args, **kwargs))
+    return at_precision("float32")(lambda *args, **kwargs: jitted()(*args, **kwargs))
 
 
 def chunk_size(count: int, most: int | None = None) -> int:
@@ -125,11 +125,23 @@ def by_rows(function: Callable[..., Any], *columns: Features, size: int = HOST_R
     return jax.tree.unflatten(tree, outputs)
 
 
+def products(
+    features: Features, vectors: np.ndarray, chosen: np.ndarray, centre: Any = np.float32(0)
+) -> np.ndarray:
+    """(x_i - centre) . v_c for each row's chosen c. [N, D], [C, D], int[N, k] -> [N, k]."""
+    return on_device(_products, (centre, vectors), features, chosen.astype(np.int32, copy=False))
+
+
 def products_with(features: Features, vector: np.ndarray) -> np.ndarray:
     """x_i . v. [N, D], [D] -> [N]."""
-    return on_device(_product, vector, features)
+    return products(features, vector[None], np.zeros((len(features), 1), np.int32))[:, 0]
 
 
 @kernel
-def _product(vector: jax.Array, chunk: jax.Array) -> jax.Array:
-    return jnp.sum(chunk.astype(jnp.float32) * vector, axis=1)
+def _products(constants: Any, chunk: jax.Array, chosen: jax.Array) -> jax.Array:
+    centre, vectors = constants
+    # Left alone, XLA would convert and centre a row again for each vector.
+    rows = jax.lax.optimization_barrier(chunk.astype(jnp.float32) - centre)
+    if len(vectors) <= max(_FEW_VECTORS, 4 * chosen.shape[1]):
+        return jnp.take_along_axis(rows @ vectors.T, chosen, axis=1)
+    return jnp.sum(rows[:, None] * vectors[chosen], axis=2)

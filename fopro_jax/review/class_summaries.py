@@ -4,13 +4,14 @@ import collections
 import dataclasses
 
 import numpy as np
+from scipy.special import expit
 
 from fopro_jax.data.roster import Role
-from fopro_jax.recipe.fitting import Fitted
+from fopro_jax.recipe.learning import Fitted
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.verdicts import OFF_TOPIC, Verdict
 
-_LOW_ACCURACY_GAP, _MARGIN_SCALE = 0.1, 0.1
+_LOW_ACCURACY_GAP = 0.1
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -91,11 +92,10 @@ def photo_needs(names: tuple[str, ...], fitted: Fitted | None) -> list[tuple[flo
     """
     if fitted is None:
         return [(1.0, "it has no trusted photo")] * len(names)
-    labels, cosines = fitted.labels, fitted.cosines
-    counts, needs = np.bincount(labels[labels >= 0], minlength=len(names)), []
-    is_scored = ~np.isnan(cosines).any(axis=1)
+    checked, labels = fitted.checked, fitted.checked.photos.labels
+    counts, needs = np.bincount(labels, minlength=len(names)), []
     for label in range(len(names)):
-        rivals = cosines[(labels == label) & is_scored]
+        rivals = checked.logits[(labels == label) & checked.is_scored]
         if not len(rivals):
             needs.append((1.0, f"it has {'only one' if counts[label] else 'no'} trusted photo"))
             continue
@@ -108,6 +108,6 @@ def photo_needs(names: tuple[str, ...], fitted: Fitted | None) -> list[tuple[flo
             if misread
             else f"one of its photos lies close to {rival}"
         )
-        chance = np.mean(1 / (1 + np.exp(margins / _MARGIN_SCALE)))
+        chance = np.mean(expit(-margins))
         needs.append((float(chance / (1 + counts[label])), reason))
     return needs

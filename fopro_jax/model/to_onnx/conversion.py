@@ -19,7 +19,7 @@ _MOST_BYTES = 2_000_000_000  # Protocol buffers end at 2 GiB.
 
 def to_onnx(model: Model, size: str, notice: str) -> bytes:
     """`size` is one of `export.SIZES`."""
-    arrays = jax.tree.leaves([model.head, [one.variables for one in model.encoders]])
+    arrays = jax.tree.leaves([model.head, model.fixed, [one.variables for one in model.encoders]])
     if (total := sum(getattr(array, "nbytes", 0) for array in arrays)) > _MOST_BYTES:
         raise FoproError(
             f"This model has {total / 1e9:.1f} GB of weights, and one ONNX file holds 2 GB. "

@@ -1,0 +1,100 @@
+"""Whether a file shows any class at all. Junk falls short of right files in at least one test.
+
+Shapes: N files, S trusted photos, C classes, V tests. NaN is a measure that a file's class lacks.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaln, expit, log_ndtr, logsumexp
+
+from fopro_jax.recipe.constants import (
+    FARTHEST_JUNK,
+    FEW,
+    MANY,
+    NAME_DEVIATION,
+    NEAREST_JUNK,
+    TAILS,
+)
+
+# The deviation that a standard normal seems to have under `core_weights`.
+_CORE_MASS = 1 / 2 + 8**-0.5
+_CORE_DEVIATION = np.sqrt((1 / 2 + 32**-0.5) / _CORE_MASS - 1 / (8 * np.pi * _CORE_MASS**2))
+
+
+class Moments(NamedTuple):
+    means: np.ndarray  # [C]
+    deviation: float
+
+
+def moments(values: np.ndarray, shown: np.ndarray, weights: np.ndarray, classes: int) -> Moments:
+    """Eq 8: each class's mean, shrunk to the common one, and the pooled deviation. All are [N]."""
+    weights, values = weights * ~np.isnan(values) + 1e-9, np.nan_to_num(values)
+    sizes, totals = (np.bincount(shown, weights * x, classes) for x in (1, values))
+    means = (totals + FEW * totals.sum() / sizes.sum()) / (sizes + FEW)
+    freedom = max(sizes.sum() - np.sum(sizes / (sizes + FEW)), 1)
+    return Moments(means, np.sqrt(weights @ (values - means[shown]) ** 2 / freedom) + 1e-6)
+
+
+def standard_scores(
+    values: np.ndarray, shown: np.ndarray, weights: np.ndarray, classes: int
+) -> np.ndarray:
+    means, deviation = moments(values, shown, weights, classes)
+    return (values - means[shown]) / deviation
+
+
+def blend_fit(
+    logits: np.ndarray, likeness: np.ndarray, shown: np.ndarray, weights: np.ndarray, photos: np.ndarray
+) -> np.ndarray:
+    """Eq 9: a name's `logits` [N], moved up to half way to the `likeness` to the `photos` [C]."""
+    means, deviation = moments(logits, shown, weights, len(photos))
+    scaled = means[shown] + deviation * standard_scores(likeness, shown, weights, len(photos))
+    return logits + (photos / (2 * photos + 1))[shown] * np.nan_to_num(scaled - logits)
+
+
+def core_weights(shortfalls: np.ndarray) -> np.ndarray:
+    """Eq 10: exp(-min(t, 0)^2 / 2) at the lowest test t. [V, N] -> [N].
+
+    Borderline files would otherwise lower what counts as right, until it took in the wrong ones.
+    """
+    return np.exp(-(np.fmin.reduce(shortfalls, initial=0) ** 2) / 2)
+
+
+def right_fit(files: Moments, logits: np.ndarray, labels: np.ndarray) -> Moments:
+    """Eq 10: how well right files fit their names, by the best `files` and by photos' logits [S]."""
+    gaps, count = logits - files.means[labels], len(labels)
+    by_class = np.bincount(labels, gaps) / np.maximum(np.bincount(labels), 1)
+    short = np.minimum(gaps - np.minimum(by_class, 0)[labels], 0)
+    deviations = (
+        NAME_DEVIATION,
+        np.sqrt(2 * (short @ short) / (count + MANY)),
+        files.deviation / _CORE_DEVIATION * FEW / (FEW + count),
+    )
+    return Moments(files.means + gaps.sum() / (count + MANY), max(deviations))
+
+
+def name_reliability(leads: np.ndarray, weights: np.ndarray) -> float:
+    """Eq 11's r, from how far each file's own name `leads` [N] the others. 1 if there are none."""
+    if not (weights := weights * ~np.isnan(leads)).any():
+        return 1.0
+    lead = max(float(weights @ np.nan_to_num(leads) / weights.sum()), 0)
+    return lead**2 / (lead**2 + (NEAREST_JUNK * NAME_DEVIATION) ** 2)
+
+
+def log_ratio(tests: np.ndarray) -> np.ndarray:
+    """Eq 12: log p(tests | junk) / p(tests | right), if any one falls short. [N, V] -> [N]."""
+    has, scores = ~np.isnan(tests), np.nan_to_num(tests)
+    short = log_ndtr(-NEAREST_JUNK - scores) - np.log(FARTHEST_JUNK - NEAREST_JUNK)
+    right = -(TAILS + 1) / 2 * np.log1p(scores**2 / TAILS)
+    right -= np.log(TAILS) / 2 + betaln(1 / 2, TAILS / 2)
+    shares = (has + 1e-30) / np.sum(has + 1e-30, axis=1, keepdims=True)
+    return logsumexp(has * (short - right), axis=1, b=shares)
+
+
+def answered_offset(log_odds: np.ndarray, is_dropped: np.ndarray) -> float:
+    """Eq 14: the offset to the answered files' log odds that is likeliest, under a normal prior."""
+    offset, precision = 0.0, NEAREST_JUNK**-2
+    for _ in range(20):
+        slope = is_dropped.sum() - expit(log_odds + offset).sum() - precision * offset
+        offset += slope / (len(log_odds) / 4 + precision)
+    return offset
