@@ -17,14 +17,17 @@ _VERDICTS = {
 def print_result(metrics: dict[str, Any], run: Path) -> None:
     for name, title in (("test", "Test accuracy"), ("web_test", "Web test accuracy")):
         if f"{name}_images" in metrics:
-            own = {key: metrics.get(f"{name}_{key}") for key in ("accuracy", "images", "left_out")}
-            print(f"{title}: {describe_accuracy(own)}")
+            print(f"{title}: {describe_accuracy(metrics, f'{name}_')}")
     if "estimated_accuracy" in metrics:
         _print_estimate(metrics)
     if unused := metrics.get("unused_names"):
-        print(f"Names that did not describe their images, and were not used: {first_few(unused)}")
+        print(
+            f"Names that do not fit their pictures, and went unused: {first_few(unused)}. Check "
+            "those folders, or say what they show with --names."
+        )
     counts = ", ".join(f"{metrics['verdicts'][key]:,} {word}" for key, word in _VERDICTS.items())
-    print(f"Web files: {counts}")
+    if has_web := any(metrics["verdicts"].values()):
+        print(f"Web files: {counts}")
     if count := metrics.get("not_judged"):
         print(f"Not judged, and so kept: {count:,} files. Their folders are too small.")
     for shot in metrics["doubted_shots"]:
@@ -38,7 +41,7 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
         )
         for shot in copies["leaked_shots"][:5]:
             print(f"The trusted photo {shot['path']!r} copies the test photo {shot['leak']!r}.")
-    if changes := metrics.get("changes"):
+    if has_web and (changes := metrics.get("changes")):
         print(
             f"Since the last run: {counted(changes['new_files'], 'new file')}, and "
             f"{counted(changes['verdicts'], 'changed verdict')} in {run / 'changes.csv'}"
@@ -49,13 +52,12 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
     print(f"Report: {run / 'report.html'}")
 
 
-def describe_accuracy(result: dict[str, Any]) -> str:
-    text = (
-        "unknown"
-        if result["accuracy"] is None
-        else f"{result['accuracy']:.1%} on {result['images']:,} images"
-    )
-    return text + (f"; left out {result['left_out']:,} that trained" if result["left_out"] else "")
+def describe_accuracy(result: dict[str, Any], prefix: str = "") -> str:
+    keys = ("accuracy", "accuracy_interval", "images", "left_out")
+    accuracy, interval, images, left_out = (result.get(prefix + key) for key in keys)
+    text = "unknown" if accuracy is None else f"{accuracy:.1%} on {images:,} images"
+    text += " (95% interval: {:.1%} to {:.1%})".format(*interval) if interval else ""
+    return text + (f"; left out {left_out:,} that trained" if left_out else "")
 
 
 def _print_estimate(metrics: dict[str, Any]) -> None:
@@ -68,7 +70,6 @@ def _print_estimate(metrics: dict[str, Any]) -> None:
     for source, title in _SOURCES.items():
         if source in without:
             print(f"  without {title}: {without[source]:.1%}")
-    if without.get("web", -1) >= accuracy:
-        print("On these photos, the web files did not help: the model does as well without them.")
     if weakest := metrics["weakest_classes"]:
-        print("Weakest classes:", ", ".join(f"{name!r} {x:.0%}" for name, x in weakest.items()))
+        listed = ", ".join(f"{name!r} {x:.2f}" for name, x in weakest.items())
+        print(f"Least confident classes (mean probability of the right class): {listed}")

@@ -11,11 +11,13 @@ import numpy as np
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.errors import FoproError, first_few
+from fopro_jax.intervals import wilson
 from fopro_jax.model.model import Model, Output
 
 logger = logging.getLogger(__name__)
 
 UNREADABLE = -1
+_TOP5_CLASSES = 20  # With fewer, five guesses are right over a quarter of the time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Evaluation:
         summary: dict[str, Any] = {}
         if len(labels):
             summary["accuracy"] = float(hits[:, 0].mean())
-            if len(names) > 5:
+            summary["accuracy_interval"] = list(wilson(summary["accuracy"], len(labels)))
+            if len(names) >= _TOP5_CLASSES:
                 summary["top5_accuracy"] = float(hits.any(axis=1).mean())
         return summary | {
             "images": len(labels),

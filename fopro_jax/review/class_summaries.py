@@ -38,7 +38,7 @@ def summarise_classes(findings: Findings) -> list[ClassSummary]:
     by_class: dict[str, list[Verdict]] = {name: [] for name in names}
     for verdict in findings.of(Role.WEB):
         by_class[verdict.given_label].append(verdict)
-    taken_for = {truth: answer for (truth, answer), _ in findings.mistakes.most_common()[::-1]}
+    taken_for = {truth: (other, n) for (truth, other), n in findings.mistakes.most_common()[::-1]}
     doubted = collections.Counter(shot["given_label"] for shot in metrics["doubted_shots"])
 
     summaries = []
@@ -46,7 +46,8 @@ def summarise_classes(findings: Findings) -> list[ClassSummary]:
         troubles = _web_troubles(verdicts)
         accuracy = metrics.get("test_class_accuracy", {}).get(name)
         if accuracy is not None and accuracy < metrics["test_accuracy"] - _LOW_ACCURACY_GAP:
-            text = f"{accuracy:.0%} right on test photos; most often taken for {taken_for[name]}"
+            other, count = taken_for[name]
+            text = f"{accuracy:.0%} right on test photos; {count:,} taken for {other}"
             troubles.append((1 - accuracy, text))
         if doubted[name]:
             troubles.append((0.5, f"{doubted[name]} of its trusted photos may be wrong"))
@@ -106,7 +107,7 @@ def photo_needs(names: tuple[str, ...], fitted: Fitted | None) -> list[tuple[flo
         reason = (
             f"held out in turn, {misread} of its {len(own)} photos failed; one looks like {rival}"
             if misread
-            else f"one of its photos lies close to {rival}"
+            else f"held out in turn, none of its {len(own)} photos failed; {rival} came closest"
         )
         chance = np.mean(1 / (1 + np.exp(margins / _MARGIN_SCALE)))
         needs.append((float(chance / (1 + counts[label])), reason))

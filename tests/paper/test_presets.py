@@ -31,7 +31,7 @@ def test_shrunk_preset_runs_all_four_stages_on_its_own_format(preset_run, preset
     assert metrics["shots"] == 6 * int(preset[-1])
     assert (metrics["web_images"], metrics["verdicts"]["unreadable"]) == (31, 1)
     assert metrics["test_images"] == 18
-    assert metrics["test_top5_accuracy"] >= metrics["test_accuracy"]
+    assert "test_top5_accuracy" not in metrics  # Five guesses among six classes say nothing.
 
 
 @pytest.mark.parametrize("name", PRESETS)
