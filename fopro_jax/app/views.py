@@ -51,11 +51,11 @@ class Table:
         label_of = {name: label for label, name in enumerate(catalogue.class_names)}
         self.files, self.roles, self.given = files, catalogue.roles, catalogue.labels
         self.classes = len(label_of)
-        self.labels = np.array([label_of.get(one.label, OUTLIER) for one in files])
-        self.likeliest = np.array([label_of.get(one.likeliest, OUTLIER) for one in files])
+        self.labels = np.array([label_of.get(one.label, OUTLIER) for one in files], int)
+        self.likeliest = np.array([label_of.get(one.likeliest, OUTLIER) for one in files], int)
         self.scores = np.array([one.score for one in files])
         self.groups = np.array([one.duplicate_group or 0 for one in files])
-        self.readable = np.array([one.verdict != "unreadable" for one in files])
+        self.readable = np.array([one.verdict != "unreadable" for one in files], bool)
         kinds = {text: _kind_of(text) for text in {one.reason for one in files}}
         self.reasons = np.array([kinds[one.reason] for one in files], object)
         # What keeping a file means, and what the method would do with it.
@@ -83,7 +83,7 @@ class Table:
         if view.group is not None:
             shown &= self.groups == view.group if view.group else self.groups > 0
         if text := view.path.casefold():
-            shown &= np.array([text in one.path.casefold() for one in self.files])
+            shown &= np.array([text in one.path.casefold() for one in self.files], bool)
         rows = np.flatnonzero(shown)
         if view.sort == "path":
             return np.array(sorted(rows.tolist(), key=lambda row: self.files[row].path), int)

@@ -44,7 +44,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     """What `train` and `clean` share."""
     add = parser.add_argument
     add("--shots", type=int, metavar="K", help="trusted photos to take per class (default: all)")
-    add("--names", metavar="FILE", help="what the folder names mean: `mouse,a computer mouse`")
+    add("--names", metavar="FILE", help="a class a line: `cat`, or `mouse,a computer mouse`")
     add(
         "--not",
         dest="unwanted",

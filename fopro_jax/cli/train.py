@@ -20,10 +20,10 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "train",
         help="train a classifier and find the wrong files",
-        description="Train a classifier for real photos. The same command again resumes, or "
-        "updates a run whose folders have changed.",
+        description="Train a classifier for real photos, from any of --web, --real and --names. "
+        "The same command again resumes, or updates a run whose folders have changed.",
     )
-    add_source(parser, "web", "web files: the scrape, one folder per class", required=True)
+    add_source(parser, "web", "web files: the scrape, one folder per class")
     add_source(parser, "real", "trusted photos, one folder per class")
     add_source(parser, "test", "test photos, to score the finished model on")
     add_source(parser, "web-test", "other web files, to score it on too")

@@ -19,6 +19,8 @@ _ALIASES = {
     "name": ("class_name", "label", "words", "phrase", "description"),
 }
 _HEADERS = {(a, b) for a in ("id", *_ALIASES["id"]) for b in ("name", *_ALIASES["name"])}
+_TITLES = {*_ALIASES, *_ALIASES["id"], *_ALIASES["name"], "category", "classes", "names"}
+_ID = r"\w?[\d.]+"
 Speller = Callable[[str], list[str]]  # From an id in the file to the classes that it stands for.
 _MARKS = r"\s*(?:\t|->|[,;:=])\s*"
 
@@ -29,12 +31,14 @@ def class_key(name: str) -> str:
     return re.sub(r"[\s_]+", "", folded)
 
 
-def rename(ids: Sequence[str], path: str | Path, *, must_match: bool = False) -> tuple[str, ...]:
+def rename(
+    ids: Sequence[str], path: str | Path, *, must_match: bool = False, lists: bool = False
+) -> tuple[str, ...]:
     """The name of each id. Ids that the file lacks stay, so it may hold just a few aliases.
 
     `must_match` refuses a file that names none of them. Set it where `ids` are all the classes.
     """
-    names = read_name_map(path, ids)
+    names = read_name_map(path, ids, lists=lists)
     missing = [class_id for class_id in ids if class_id not in names]
     if must_match and len(missing) == len(ids):
         raise FoproError(
@@ -45,21 +49,24 @@ def rename(ids: Sequence[str], path: str | Path, *, must_match: bool = False) ->
         logger.warning("%s names none of the classes %s.", path, first_few(missing))
     elif missing:
         logger.info("%s has no entry for %s, which keep their names.", path, first_few(missing))
-    return tuple(names.get(class_id, class_id) for class_id in ids)
+    return tuple(names.get(class_id) or class_id for class_id in ids)
 
 
-def read_name_map(path: str | Path, ids: Sequence[str] = ()) -> dict[str, str]:
+def read_name_map(
+    path: str | Path, ids: Sequence[str] = (), *, lists: bool = False
+) -> dict[str, str]:
     """Reads a table with the columns id and name, a JSON object, or lines of `ID name, synonym`.
 
-    An id of the file that matches one of `ids` is spelt as it is there.
+    An id of the file that matches one of `ids` is spelt as it is there. In a file that `lists`
+    classes, one may stand alone. Its name is then "".
     """
     path, spell = Path(path).expanduser(), _speller(ids)
     read = {".json": _from_json, ".csv": _from_table, ".tsv": _from_table}
     names: dict[str, str] = {}
-    for written, text in read.get(path.suffix.lower(), _from_lines)(path, spell):
+    for written, text in read.get(path.suffix.lower(), _from_lines)(path, spell, lists):
         if not is_utf8(text) or not (is_utf8(written) or written in ids):
             raise encoding_error(path, f"{written} {text}")
-        if not (name := _without_synonyms(written, " ".join(text.split()))):
+        if not (name := _without_synonyms(written, " ".join(text.split()))) and not lists:
             raise FoproError(f"{path} gives no name for {written!r}. Add one, or remove it.")
         for class_id in spell(written) or [written]:
             if names.setdefault(class_id, name) != name:
@@ -71,7 +78,7 @@ def read_name_map(path: str | Path, ids: Sequence[str] = ()) -> dict[str, str]:
 
 def _without_synonyms(class_id: str, text: str) -> str:
     """A comma parts WordNet's "house finch, linnet", but not the phrase "a small, grey mouse"."""
-    is_phrase = re.match(r"(?i)(an?|the) ", text) or not re.fullmatch(r"\w?[\d.]+", class_id)
+    is_phrase = re.match(r"(?i)(an?|the) ", text) or not re.fullmatch(_ID, class_id)
     return (text if is_phrase else text.partition(",")[0]).strip(" ,")
 
 
@@ -93,20 +100,35 @@ def _id_key(class_id: str) -> str:
     return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", class_key(class_id))
 
 
-def _from_table(path: Path, spell: Speller) -> Iterator[tuple[str, str]]:
+def _from_table(path: Path, spell: Speller, lists: bool) -> Iterator[tuple[str, str]]:
     def is_data(cells: list[str]) -> bool:
-        return bool(re.search(r"\d", cells[0]) or spell(cells[0]))
+        is_class = lists and cells[0].strip().lower() not in _TITLES
+        return bool(re.search(r"\d", cells[0]) or spell(cells[0]) or is_class)
 
+    is_one_column = not any(re.search(r"[,;\t]\s*[^,;\s]", line) for line in read_lines(path))
+    if lists and is_one_column:
+        if any(line.strip(' ",;\r\n').lower() == "name" for line in read_lines(path)):
+            return ((row.cells["name"], "") for row in read_table(path, ["name"]))
+        return _from_lines(path, spell, lists)
     rows = read_table(path, ["id", "name"], aliases=_ALIASES, is_data=is_data)
     return ((row.cells["id"], row.cells["name"]) for row in rows)
 
 
-def _from_lines(path: Path, spell: Speller) -> Iterator[tuple[str, str]]:
-    for line in read_lines(path):
-        if (text := line.strip()) and not text.startswith("#"):
-            class_id, name = _split_line(text, spell)
-            if (class_id.lower(), name.lower()) not in _HEADERS:
-                yield class_id, name
+def _from_lines(path: Path, spell: Speller, lists: bool) -> Iterator[tuple[str, str]]:
+    lines = [x for line in read_lines(path) if (x := line.strip()).strip(",;") and x[0] not in "#`"]
+    pairs = [_split_line(line, spell) for line in lines]
+    # "sweet potato" is one name, unless every line has two parts and the first ones are ids.
+    is_map = all(name for _, name in pairs) and (
+        any(spell(key) for key, _ in pairs) or all(re.fullmatch(_ID, key) for key, _ in pairs)
+    )
+    for line, (key, name) in zip(lines, pairs, strict=True):
+        parts = [part.strip('"') for part in re.split(_MARKS, line, maxsplit=1)]
+        is_settled = is_map and (len(parts) == 1 or spell(key) or re.fullmatch(_ID, key))
+        if lists and not is_settled and not spell(line):
+            key, name = parts[0], "".join(parts[1:])
+        is_title = line == lines[0] and not name and key.lower() in _TITLES and not spell(key)
+        if (key.lower(), name.lower()) not in _HEADERS and not is_title:
+            yield key, name
 
 
 def _split_line(text: str, spell: Speller) -> tuple[str, str]:
@@ -123,7 +145,7 @@ def _split_line(text: str, spell: Speller) -> tuple[str, str]:
     return text[: gap.start()].strip('"'), text[gap.end() :].strip('"')
 
 
-def _from_json(path: Path, spell: Speller) -> Iterator[tuple[str, str]]:
+def _from_json(path: Path, spell: Speller, lists: bool) -> Iterator[tuple[str, str]]:
     check_readable(path)
     try:
         entries = json.loads(path.read_bytes())
@@ -132,6 +154,8 @@ def _from_json(path: Path, spell: Speller) -> Iterator[tuple[str, str]]:
         raise encoding_error(path, near.decode(errors="surrogateescape")) from error
     except (ValueError, RecursionError) as error:
         raise FoproError(f"{path} is not valid JSON: {error}.") from error
+    if lists and isinstance(entries, list) and all(isinstance(one, str) for one in entries):
+        entries = dict.fromkeys(entries, "")
     if not isinstance(entries, dict):
         raise FoproError(f'{path} must hold one object, such as {{"n01532829": "house finch"}}.')
     for key, value in entries.items():

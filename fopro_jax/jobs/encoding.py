@@ -57,7 +57,7 @@ def encode_sets(
     plan: Plan, encoders: Sequence[FrozenEncoder], sets: Sets, also: Sequence[Product] = ()
 ) -> Encoded:
     """What the encoders make of the images. No class has a name yet. `also` is as in `sweep`."""
-    readable = []
+    readable = [np.zeros(0, bool)]
 
     def chunks() -> Iterator[np.ndarray]:
         for role, images in sets.by_role.items():

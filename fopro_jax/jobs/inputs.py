@@ -22,6 +22,7 @@ from fopro_jax.data.sources import (
     open_source,
     open_unlabelled,
 )
+from fopro_jax.data.stores import Files
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.features.contents import content_id, content_ids
 from fopro_jax.formats.name_maps import class_key, read_name_map
@@ -34,6 +35,7 @@ logger = logging.getLogger(__name__)
 class Sets:
     """All but `unlabelled` share their classes. `tests` holds `test` and `web_test`, if given.
 
+    Without web files, `web` is empty, and its origin is what gave the classes.
     `locations` says how to open each source again, from any folder.
     """
 
@@ -76,7 +78,7 @@ class Sets:
 
     def check_usable(self, roster: Roster, readable: Any = True, is_named: Any = False) -> None:
         """Refuses a run with a class that nothing would teach. bool[N], bool[C]."""
-        if not np.any((usable := roster.included & readable) & roster.web):
+        if not np.any((usable := roster.included & readable) & roster.web) and len(self.web):
             raise FoproError(f"{self.web.origin} has no usable image. Check the folder.")
         taught = roster.labels[usable & (roster.web | roster.trusted)]
         if len(empty := np.flatnonzero(~(np.isin(range(roster.classes), taught) | is_named))):
@@ -113,7 +115,7 @@ class Sets:
 
 
 def open_sets(
-    web: Source,
+    web: Source | None,
     real: Source | None,
     tests: Mapping[str, Source | None],
     shots: int | None,
@@ -123,22 +125,26 @@ def open_sets(
     names: str | Path | None = None,
     fewest_classes: int = 2,
 ) -> Sets:
-    """A class needs a web folder or trusted photos; or an empty folder that `names` explains."""
+    """A class needs a web folder, trusted photos, or an entry in `names`."""
     sources = {"web": web, "real": real, "unlabelled": unlabelled, **tests}
-    web = open_classes(web) if fewest_classes < 2 else open_source(web)
     if real is None and shots:
         raise FoproError("--shots needs --real, the folder of trusted photos.")
-    photos = None if real is None else _open_photos(real, web)
-    extra = [] if photos is None else _classes_beyond(web, photos)
-    extra += _named_empty_folders(web, names, extra) if names else []
-    if extra:
-        logger.info("%s has no images of %s.", web.origin, first_few(extra))
-        web = web.with_classes([*web.class_names, *extra])
+    if web is None:
+        photos = None if real is None else open_source(real)
+        web = _no_images(str(names)) if photos is None else photos.take([])
+    else:
+        web = open_classes(web) if fewest_classes < 2 else open_source(web)
+        photos = None if real is None else _open_photos(real, web)
+    if photos is not None:
+        own = [photos.class_names[label] for label in np.unique(photos.labels)]
+        web = _with_more(web, own, photos.origin)
+    web = _with_named(web, names) if names else web
     classes = web.class_names
     if len(classes) < fewest_classes:
+        found = f"only the class {first_few(classes)}" if classes else "no class"
         raise FoproError(
-            f"{web.origin} has only the class {first_few(classes)}. "
-            "Give a folder that holds one folder per class, for two classes or more."
+            f"{web.origin} has {found}. Give two classes or more: one folder per class, or one "
+            "line of --names."
         )
     trusted = web.take([])
     if photos is not None:
@@ -188,9 +194,13 @@ def _open_photos(real: Source, web: ImageSet) -> ImageSet:
     return open_images(spec, root, web.class_names)
 
 
-def _classes_beyond(web: ImageSet, photos: ImageSet) -> list[str]:
-    """The classes that only the photos have. A slip of the pen must not become one."""
-    own = [photos.class_names[label] for label in np.unique(photos.labels)]
+def _no_images(origin: str) -> ImageSet:
+    labels, store = np.zeros(0, np.int32), Files(Path())
+    return ImageSet(paths=[], labels=labels, class_names=(), origin=origin, store=store)
+
+
+def _with_more(web: ImageSet, own: list[str], origin: str) -> ImageSet:
+    """With the classes that only `origin` has. A slip of the pen must not become one."""
     web_keys, own_keys = (
         {class_key(name): name for name in names} for names in (web.class_names, own)
     )
@@ -198,21 +208,28 @@ def _classes_beyond(web: ImageSet, photos: ImageSet) -> list[str]:
     unmatched = [key for key in web_keys if key not in own_keys]
     for name in extra:
         close = difflib.get_close_matches(class_key(name), unmatched, n=1, cutoff=0.8)
-        if close or len(extra) == len(own):
+        if close or (unmatched and len(extra) == len(own)):
             other = web_keys[(close or unmatched)[0]]
             raise FoproError(
-                f"{photos.origin} has the class {name!r}, and {web.origin} has {other!r} instead. "
-                "If they are one class, spell it alike. If not, give the second a trusted photo."
+                f"{origin} has the class {name!r}, and {web.origin} has {other!r} instead. "
+                f"If they are one class, spell it alike. If not, add the second to {origin}."
             )
-    return extra
+    if extra and web.class_names:
+        logger.info("%s has no images of %s.", web.origin, first_few(extra))
+    return web.with_classes([*web.class_names, *extra])
 
 
-def _named_empty_folders(web: ImageSet, names: str | Path, known: list[str]) -> list[str]:
-    folder, taken = Path(web.origin), set(map(class_key, (*web.class_names, *known)))
+def _with_named(web: ImageSet, names: str | Path) -> ImageSet:
+    """Beside web files, an id with a name must have a folder: the map may be of all ImageNet."""
+    folder, taken = Path(web.origin), set(map(class_key, web.class_names))
     children = sorted(folder.iterdir()) if folder.is_dir() else []
     empty = [path.name for path in children if path.is_dir() and class_key(path.name) not in taken]
-    explained = read_name_map(names, [*web.class_names, *known, *empty]) if empty else {}
-    return [name for name in empty if name in explained]
+    listed = read_name_map(names, [*web.class_names, *empty], lists=True)
+    web = web.with_classes([*web.class_names, *(name for name in empty if name in listed)])
+    own = [key for key, name in listed.items() if key in web.class_names or not (name and len(web))]
+    if left := sorted(listed.keys() - set(own)):
+        logger.info("%s has no folder of %s, which are left out.", web.origin, first_few(left))
+    return _with_more(web, list(filter(None, own)), str(names))
 
 
 def _location(source: Source) -> list[str | None] | None:

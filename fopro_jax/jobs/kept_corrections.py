@@ -40,7 +40,7 @@ def read_given(file: str | Path, run: Path, catalogue: Catalogue, origin: str) -
     ):
         raise FoproError(
             f"{file} names no file of {origin}, but {first_few([key.path for key in given], 2)}. "
-            f"Write paths as labels.csv does, like {catalogue.paths[0]!r}."
+            f"Write paths as labels.csv does, like {(catalogue.paths or ['cat/1.jpg'])[0]!r}."
         )
     if given and not any(verdict for verdict, _ in given.values()) and not kept:
         raise FoproError(f"{file} gives no verdict. Fill in a column called verdict or label.")
@@ -117,7 +117,7 @@ def corrected(sets: Sets, answers: dict[int, int]) -> Roster:
     emptied = np.setdiff1d(
         roster.labels[roster.web], left.labels[left.included & (left.web | left.trusted)]
     )
-    if len(emptied) or not (left.included & left.web).any():
+    if len(emptied) or (left.web.any() and not (left.included & left.web).any()):
         lacking = [names[label] for label in emptied] or names
         raise FoproError(
             f"The corrections leave no image of {first_few(lacking)}. Keep at least one."

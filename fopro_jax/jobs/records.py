@@ -77,7 +77,7 @@ def conflicts(stored: Record, wanted: Record, changed: Mapping[str, str]) -> lis
             )
         if key in ("asked.names", "asked.unwanted"):
             return bool(wanted["asked"][key.split(".")[1]])
-        return key == "job" and wanted["job"] == "train"
+        return key == "asked.classes" or (key == "job" and wanted["job"] == "train")
 
     return [
         text

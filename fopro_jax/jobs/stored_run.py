@@ -100,7 +100,7 @@ class StoredRun:
             except UnreadableImage:
                 return False
 
-        had_content, lost = np.array(list(map(bool, self.catalogue.contents))), []
+        had_content, lost = np.array(list(map(bool, self.catalogue.contents)), bool), []
         for role in Role:
             rows = np.flatnonzero((self.findings.roles == role) & had_content)
             if len(rows) and not any(map(is_there, rows[:: 1 + len(rows) // _PROBES].tolist())):

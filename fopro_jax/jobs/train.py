@@ -30,7 +30,7 @@ _MAX_WIDTH, _MAX_CLASSES, _MAX_IMAGES = 8192, 5000, 5_000_000
 
 
 def train(
-    web: Source,
+    web: Source | None = None,
     real: Source | None = None,
     test: Source | None = None,
     *,
@@ -47,7 +47,7 @@ def train(
     """Trains a classifier, and returns what it writes to `workdir`/metrics.json.
 
     The same call again resumes an unfinished run, returns a finished run's result, and updates a
-    run whose folders have changed.
+    run whose folders have changed. Any one of `web`, `real` and `names` is enough.
 
     Args:
         web: Class folders of scraped images, a list file, a CSV or `tfds:NAME:SPLIT`.
@@ -56,7 +56,7 @@ def train(
         shots: The most trusted photos to take of each class. By default, all.
         web_test: Web images to score it on too, which shows the gap between the two.
         unlabelled: A folder of real photos with no labels, at any depth.
-        names: A file that says what the classes' names mean.
+        names: A file that lists classes, or says what their names mean.
         unwanted: What does not belong in any folder, in words, such as "a cooked dish".
         config: A shipped config's name, a .py file, or a config from `load_config`.
         corrections: A CSV of your verdicts. They join those that `workdir` keeps. If that changes
@@ -105,7 +105,7 @@ def _run(
     plan = plan_run(config)
     run, shots = Path(workdir).expanduser(), shot_count(plan.config, shots)
     unwanted = [unwanted] if isinstance(unwanted, str) else list(unwanted)
-    _check_options(job, plan, sources.get("unlabelled"), names, unwanted)
+    _check_options(job, plan, sources, names, unwanted)
     check_outside(run, *sources.values())
     with contextlib.ExitStack() as claimed:
         with hosts.together():
@@ -117,14 +117,17 @@ def _run(
                 fewest_classes=1 if job == "clean" else 2,
             )
             _check_size(plan, sets.roster())
-            meanings = rename(sets.class_names, names, must_match=True) if names else None
+            classes = sets.class_names
+            meanings = rename(classes, names, must_match=True, lists=True) if names else None
             given, said = _gather_corrections(run, corrections, sets)
             roster = kept_corrections.corrected(sets, said) if said else sets.roster()
+            asked = {"shots": shots, "names": meanings, "unwanted": unwanted}
+            listed = {} if len(sets.web) else {"classes": classes}  # No digest need have them.
             claim = run_folder.Claim(None)
             if hosts.is_first():
                 record = plan.config.to_dict() | {
                     "job": job,
-                    "asked": {"shots": shots, "names": meanings, "unwanted": unwanted},
+                    "asked": asked | listed,
                     "inputs": sets.describe(),
                     "corrections": kept_corrections.digest(said),
                 }
@@ -140,7 +143,7 @@ def _run(
                 classifies=job == "train",
                 sets=sets,
                 roster=roster,
-                meanings=meanings or sets.class_names,
+                meanings=meanings or classes,
                 unwanted=unwanted,
             )
             advice = "Close other programs, or use --config light, which has fewer features."
@@ -149,8 +152,15 @@ def _run(
         return hosts.from_first(lambda: read_json((claim.folder or run) / "metrics.json"))
 
 
-def _check_options(job: str, plan: Plan, unlabelled: Any, names: Any, unwanted: list[str]) -> None:
-    if (job == "clean" or unlabelled is not None) and plan.is_paper:
+def _check_options(job: str, plan: Plan, sources: Any, names: Any, unwanted: list[str]) -> None:
+    if sources["web"] is None and sources["real"] is None and not names:
+        raise FoproError("There is nothing to learn from. Give --web, --real or --names.")
+    if sources["web"] is None and plan.method:
+        raise FoproError(
+            "This config trains a network, which needs web files. Give --web, or leave out "
+            "--config and its keys."
+        )
+    if (job == "clean" or sources.get("unlabelled") is not None) and plan.is_paper:
         raise FoproError(
             f"{'`clean`' if job == 'clean' else '--unlabelled'} needs method=recipe, and this "
             f"config's is {plan.method}. Leave out --config, or use light or finetune."

@@ -55,7 +55,7 @@ class Findings:
             class_names=self.class_names,
             roles=self.roles,
             paths=[one.path for one in self.files],
-            labels=np.array([label_of.get(one.given_label, OUTLIER) for one in self.files]),
+            labels=np.array([label_of.get(one.given_label, OUTLIER) for one in self.files], int),
             read_content=lambda row: self.files[row].content,
             read_contents=lambda: [one.content for one in self.files],
         )
@@ -68,7 +68,7 @@ class Findings:
         }
         record["answers"] = list(self.answers.items())
         record["mistakes"] = list(self.mistakes.items())
-        record["files"] = dict(zip(Verdict._fields, zip(*self.files, strict=True), strict=True))
+        record["files"] = {key: [getattr(x, key) for x in self.files] for key in Verdict._fields}
         text = np.frombuffer(json.dumps(record).encode(), np.uint8)
         np.savez(run / FILE, json=text, roles=self.roles, closeness=self.closeness)
 

@@ -53,7 +53,7 @@ class Layout(NamedTuple):
             drawn.append(own[draw_per_class(labels[own], max(in_all // classes, fewest), seed=0)])
         rows = np.sort(np.concatenate(drawn))
         points, labels = read(features, rows), labels[rows]
-        points = unit_rows(points - points.mean(axis=0))
+        points = unit_rows(points - points.sum(axis=0) / max(len(points), 1))
         sums = class_sums(points, np.maximum(labels, 0), labels != OUTLIER, classes)
         return cls(rows, labels, points, unit_rows(sums))
 
@@ -66,9 +66,11 @@ class Layout(NamedTuple):
     def draw_map(self, roles: np.ndarray, given: np.ndarray) -> list[Mark]:
         """A t-SNE of the images, shots and prototypes of the classes that lost the most files."""
         rows, labels, points, prototypes = self
+        if not len(rows):
+            return []
         is_shot, owners = roles[rows] == Role.TRUSTED, np.where(labels < 0, given[rows], labels)
         lost = np.bincount(given[rows], labels != given[rows], len(prototypes))
-        classes = np.argsort(-lost, kind="stable")[:_MAP_CLASSES].tolist()
+        classes = sorted(np.unique(owners).tolist(), key=lambda k: -lost[k])[:_MAP_CLASSES]
         shots = [at for k in classes for at in np.flatnonzero(is_shot & (owners == k))[:_MAP_SHOTS]]
         web = np.flatnonzero(~is_shot & np.isin(owners, classes)).tolist()
         chosen = spread(web, _MAP_POINTS - len(shots) - len(classes)) + shots

@@ -46,7 +46,7 @@ function keptPart({ counts, shelf: { kept } }, most = 8) {
   const onclick = () => node.replaceWith(keptPart({ counts, shelf: { kept } }, kept.length));
   const node = part(
     "Kept",
-    `${shown(rows, counts.keep)}, from the closest to the prototype to the farthest`,
+    `${shown(rows, counts.keep ?? 0)}, from the closest to the prototype to the farthest`,
     rows,
     (file) => ["", file.held_out ? "Held out" : "Closeness", file.closeness.toFixed(2)],
     rows.length < kept.length && element("button", { onclick }, `Show ${kept.length}`),

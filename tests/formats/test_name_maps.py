@@ -1,7 +1,7 @@
 import pytest
 
 from fopro_jax.errors import FoproError
-from fopro_jax.formats.name_maps import rename
+from fopro_jax.formats.name_maps import read_name_map, rename
 
 
 @pytest.mark.parametrize(
@@ -71,3 +71,37 @@ def test_a_phrase_keeps_its_commas(tmp_path):
         "red, ripe tomato",
         "a small, grey mouse",
     )
+
+
+@pytest.mark.parametrize("known", [[], ["dog"], ["dog", "dog sled", "sweet potato"]])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "dog\ndog sled\nsweet potato\n"),
+        ("a.txt", "\ufeff# Mine\r\n dog \r\n\r\ndog sled,\r\nsweet potato"),
+        ("a.csv", 'Class\n"dog"\ndog sled\n"sweet potato"\n'),
+        ("a.csv", "My classes\nname;\ndog;\n;\ndog sled;\nsweet potato;\n"),
+        ("a.csv", "id,name\ndog,\ndog sled,\nsweet potato\n"),
+        ("a.json", '["dog", "dog sled", "sweet potato"]'),
+    ],
+)
+def test_a_plain_list_has_a_class_a_line(tmp_path, name, text, known):
+    (tmp_path / name).write_bytes(text.encode())
+    listed = read_name_map(tmp_path / name, known, lists=True)
+    assert list(listed.items()) == [("dog", ""), ("dog sled", ""), ("sweet potato", "")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.txt", "red pepper\n7 up", {"red pepper": "", "7 up": ""}),
+        ("a.txt", "n01 house finch, linnet\nn02 robin", {"n01": "house finch", "n02": "robin"}),
+        ("a.txt", "hot dog,a sausage\nred cat", {"hot dog": "a sausage", "red cat": ""}),
+        ("a.txt", "id,name\nhot dog: a sausage", {"hot dog": "a sausage"}),
+        ("a.csv", "hot dog,a sausage\nbat,a club", {"hot dog": "a sausage", "bat": "a club"}),
+    ],
+)
+def test_a_map_lists_classes_without_any_folder(tmp_path, name, text, expected):
+    (tmp_path / name).write_text(text)
+    assert read_name_map(tmp_path / name, lists=True) == expected
+    assert read_name_map(tmp_path / name, list(expected), lists=True) == expected

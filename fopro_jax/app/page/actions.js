@@ -2,7 +2,7 @@
 
 import { byId, button, counted, percent, text } from "./dom.js";
 import { pickClass } from "./mover.js";
-import { UNANSWERED, fail, go, inTurn, on, post, store } from "./store.js";
+import { UNANSWERED, fail, firstView, go, inTurn, on, post, store } from "./store.js";
 
 const DONE = { keep: "Kept", drop: "Dropped", accept: "Accepted", clear: "Cleared" };
 const [past, future] = [[], []];
@@ -82,13 +82,13 @@ export async function apply() {
   isApplying = false;
   showButtons();
   if (!isApplied) return;
-  const { changed, accuracy } = store.run;
-  const asking = { source: "web", only: "asking" };
+  const { changed, accuracy, interval } = store.run;
+  const asking = firstView();
   go(changed.size ? { only: "changed" } : asking);
   const estimate =
     accuracy === null
       ? "Trusted photos would give an estimate of accuracy."
-      : `Estimated accuracy: ${before === null ? "" : `${percent(before, 1)} → `}${percent(accuracy, 1)}.`;
+      : `Estimated accuracy: ${before === null ? "" : `${percent(before, 1)} → `}${percent(accuracy, 1)} (${interval.map((end) => percent(end)).join(" to ")}).`;
   say("");
   byId("outcome").replaceChildren(
     text("span", "", text("strong", "", `Your corrections changed ${counted(changed.size, "other verdict")}.`), ` ${estimate}`),

@@ -5,7 +5,7 @@ import { leaveFor, shownFile } from "./detail.js";
 import { byId } from "./dom.js";
 import { PAGE, columns, decideGroup, moveTo, select, toggle } from "./grid.js";
 import { focusSide } from "./side.js";
-import { emit, store } from "./store.js";
+import { emit, firstView, store } from "./store.js";
 import { openTrial } from "./trial.js";
 
 const CHOICES = { k: "keep", d: "drop", m: "move", a: "accept", backspace: "clear", delete: "clear" };
@@ -42,7 +42,7 @@ function actionFor({ key, shiftKey, ctrlKey, metaKey, repeat, target }) {
     escape: () => select([]),
     "/": () => byId("words").select(),
     "?": () => byId("help").showModal(),
-    w: () => leaveFor({ source: "web", only: "asking" }),
+    w: () => leaveFor(firstView()),
     v: focusSide,
     r: apply,
     t: openTrial,

@@ -2,7 +2,7 @@
 
 import { byId, button, count, element, percent, text } from "./dom.js";
 import { focusCurrent } from "./grid.js";
-import { go, on, store } from "./store.js";
+import { firstView, go, on, store } from "./store.js";
 
 const VERDICTS = ["keep", "relabel", "outlier", "unreadable"];
 const places = byId("places");
@@ -17,7 +17,7 @@ function link(name, view, size, ...more) {
     go(view);
   };
   const node = button("", onclick, { tabIndex: -1, ariaCurrent: key(view) === key(store.view) });
-  node.append(text("span", "", name), text("small", "", size && count(size)), ...more);
+  node.append(text("span", "", name), text("small", "", size && count(size)), ...more.filter(Boolean));
   return node;
 }
 
@@ -34,8 +34,7 @@ function draw() {
   const figure = (at, title) => text("span", VERDICTS[at], text("strong", "", count(totals[at])), title);
   byId("estimate").replaceChildren(
     element("p", { className: "run", title: run }, run.split(/[\\/]/).at(-1)),
-    text("p", "totals", figure(0, "kept"), figure(1, "relabelled"), figure(2, "dropped")),
-    meter(totals),
+    ...(sources.web ? [text("p", "totals", figure(0, "kept"), figure(1, "relabelled"), figure(2, "dropped")), meter(totals)] : []),
     accuracy === null
       ? ""
       : text("p", "accuracy", text("strong", "", percent(accuracy, 1)), " estimated accuracy ",
@@ -43,9 +42,9 @@ function draw() {
   );
   const focused = links().indexOf(document.activeElement);
   const parts = [
-    link("Worth a look", { source: "web", only: "asking" }),
+    sources.web && link("Worth a look", { source: "web", only: "asking" }),
     changed.size && link("Changed by your corrections", { only: "changed" }, changed.size),
-    link("All web files", { source: "web" }, sources.web),
+    sources.web && link("All web files", { source: "web" }, sources.web),
     copies && link("Copies", { group: 0 }, copies),
     sources.real && link("Trusted photos", { source: "real" }, sources.real),
     sources.unlabelled && link("Worth labelling", { source: "unlabelled", only: "asking" }),
@@ -53,7 +52,7 @@ function draw() {
     badQueries.length && text("h3", "", "Bad queries"),
     ...badQueries.map(([label, size]) => link(names[label], { source: "web", label, reason: "Bad query" }, size)),
     text("h3", "", "Classes"),
-    ...names.map((name, label) => link(name, { source: "web", label }, sum(counts[label]), meter(counts[label]))),
+    ...names.map((name, label) => link(name, { source: firstView().source, label }, sum(counts[label]), sources.web && meter(counts[label]))),
   ];
   places.replaceChildren(...parts.filter(Boolean));
   stop().tabIndex = 0;

@@ -81,6 +81,11 @@ export async function loadFiles(rows) {
   await loadFiles(rows);
 }
 
+export function firstView() {
+  const source = ["web", "unlabelled"].find((name) => store.run.sources[name]);
+  return source ? { source, only: "asking" } : { source: "real" };
+}
+
 // The view is in the address, so that Back and a reload work.
 export function go(view) {
   const hash = `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value !== ""))}`;

@@ -2,7 +2,7 @@
 
 import { byId } from "./dom.js";
 import { drawPage, focusCurrent } from "./grid.js";
-import { call, emit, fail, go, loadFiles, on, store } from "./store.js";
+import { call, emit, fail, firstView, go, loadFiles, on, store } from "./store.js";
 
 const filters = byId("filters");
 const SOURCES = {
@@ -30,7 +30,7 @@ function heading({ source, only, words, like, group, label, reason }) {
 
 async function show() {
   const ticket = ++loading;
-  const view = Object.fromEntries(new URLSearchParams(location.hash.slice(1) || "source=web&only=asking"));
+  const view = Object.fromEntries(new URLSearchParams(location.hash.slice(1) || firstView()));
   byId("grid").ariaBusy = true;
   if (view.words) byId("lede").textContent = "Searching. New words take a few seconds.";
   try {
@@ -74,5 +74,5 @@ filters.onsubmit = (event) => event.preventDefault();
 byId("search").onsubmit = (event) => {
   event.preventDefault();
   byId("words").blur();
-  go({ source: store.view.source ?? "web", words: byId("words").value.trim() });
+  go({ source: store.view.source ?? firstView().source, words: byId("words").value.trim() });
 };
