@@ -21,7 +21,6 @@ from fopro_jax.jobs import pipeline
 from fopro_jax.jobs.copy_search import search_copies
 from fopro_jax.jobs.inputs import open_sets
 from fopro_jax.jobs.settings import plan_run
-from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.recipe.concluding import conclude
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.studies.truth import calibration_error, score_flags
@@ -94,7 +93,6 @@ class Task:
         answers=None,
         pool=(),
         channels=None,
-        settings=None,
         **changes,
     ):
         """The recipe as `fopro train` runs it.
@@ -117,19 +115,13 @@ class Task:
             encoded = encoded._replace(
                 features=features,
                 widths=np.array(features.shape[1:]),
-                acuity=encoded.acuity[[int(channels is DINOV2)]],
                 names=encoded.names[:, channels],
                 unwanted=encoded.unwanted[:, channels],
             )
         roster = Roster.create(self.given, self.sets.shots.labels, self.roster.classes, extra)
         roster.included[: len(self.roster)] = self.roster.included
         pictures = np.append(self.pictures, self.pictures.max() + 1 + np.arange(extra))
-        settings = Settings(
-            *((self.config.recipe.to_dict() | (settings or {}))[key] for key in Settings._fields)
-        )
-        judgement, fitted, _ = conclude(
-            encoded, roster.corrected(answers or {}), pictures, settings, classifies=True
-        )
+        judgement, fitted, _ = conclude(encoded, roster.corrected(answers or {}), pictures)
         chances = softmax(fitted.head.answer(test)[0], axis=1)
         is_right, count = chances.argmax(axis=1) == self.test_labels, len(self.given)
         return Run(
@@ -178,7 +170,7 @@ def read_features(file, sets):
         test, names = features("test", sets.tests["test"]), arrays["name_vectors"].astype("f")
         names = names[[arrays["class_names"].tolist().index(name) for name in sets.class_names]]
     names = np.pad(unit_rows(names.mean(axis=1)), ((0, 0), (0, 1152)))
-    rest = np.array([768, 1152]), np.ones(2), np.ones(len(rows), bool), names, names[:0]
+    rest = np.array([768, 1152]), np.ones(len(rows), bool), names, names[:0]
     return Encoded(rows.astype(np.float16), *rest), test
 
 

@@ -17,6 +17,10 @@ def unit_rows(rows: Any) -> Any:
     return rows / ((rows * rows).sum(axis=-1, keepdims=True) + 1e-12) ** 0.5
 
 
+def is_nonzero(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(rows.any(axis=-1))
+
+
 def fold_channels(features: Any, most: int) -> Any:
     """[B, D] -> [B, at most `most`]: sums under random signs, which keep distances on average.
 

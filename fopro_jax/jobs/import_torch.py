@@ -22,9 +22,9 @@ from fopro_jax.jobs.inputs import check_outside
 from fopro_jax.jobs.plan import create_backbone
 from fopro_jax.jobs.settings import complete
 from fopro_jax.model.migrations import from_class_vectors
-from fopro_jax.recipe.classifier import to_head
 from fopro_jax.model.model import Model
 from fopro_jax.model.storage import save_model
+from fopro_jax.recipe.classifier import to_head
 from fopro_jax.training.checkpoints import Checkpoints
 from fopro_jax.training.devices import on_host
 from fopro_jax.webly.state import Params, TrainState

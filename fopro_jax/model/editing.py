@@ -12,8 +12,8 @@ from fopro_jax.formats.name_maps import class_key
 from fopro_jax.model.model import REMOVED, Model
 from fopro_jax.recipe.classifier import with_class
 from fopro_jax.recipe.constants import LEAST_NAME_LOGIT
-from fopro_jax.recipe.rows import Photos
 from fopro_jax.recipe.names import name_fits
+from fopro_jax.recipe.rows import Photos
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,9 @@ def add_class(model: Model, name: str, photos: np.ndarray, use_name: bool) -> Mo
     if np.isinf(model.statistics.known_mean):
         logger.warning("This model came without images, so a new class will be rough.")
     known = with_class(model.statistics, _name_vector(model, name, photos, use_name))
-    new = Photos.trusted(photos.reshape(-1, len(known.web.centre)), [len(model.places)] * len(photos))
+    new = Photos.trusted(
+        photos.reshape(-1, len(known.web.centre)), [len(model.places)] * len(photos)
+    )
     return model.with_statistics(
         known._replace(photos=known.photos.join(new)),
         class_names=(*model.class_names, name),
@@ -48,7 +50,9 @@ def add_photos(model: Model, place: int, photos: np.ndarray) -> Model:
     if not len(own := own[own >= model.fixed_classes]):
         # No photo changes a fixed classifier, so they become a class that is merged with its own.
         larger = with_class(known, 0 * known.web.centre)
-        return add_photos(model.with_statistics(larger, members=(*model.places.tolist(), place)), place, photos)
+        return add_photos(
+            model.with_statistics(larger, members=(*model.places.tolist(), place)), place, photos
+        )
     # Of classes that were merged, each photo joins the one that it is most like.
     new = Photos.trusted(photos, own[model.head.logits(photos)[:, own].argmax(axis=1)])
     return model.with_statistics(known._replace(photos=known.photos.join(new)))

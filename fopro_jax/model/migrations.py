@@ -60,7 +60,7 @@ def from_class_vectors(vectors: np.ndarray, max_width: int) -> Statistics:
 def _from_means(
     means: np.ndarray, counts: np.ndarray, projection: np.ndarray, scatter: float
 ) -> Statistics:
-    """Eq 1 and 2 from class means [C, D], and a `projection` that whitens scatter within classes."""
+    """Eq 1 and 2 from class means [C, D], and a `projection` that whitens within classes."""
     shares = ((counts > 0) / np.sum(counts > 0)).astype(np.float32)
     centre = shares @ means
     means = np.where(counts[:, None] > 0, means, centre)

@@ -89,7 +89,9 @@ class Model:
         features = join_features(self.encoders, parts)
         logits, strangeness = self.head.answer(features, is_kept := self.places != REMOVED)
         if self.fixed:
-            logits, strangeness = self._with_fixed(features, parts[-1], logits, strangeness, is_kept)
+            logits, strangeness = self._with_fixed(
+                features, parts[-1], logits, strangeness, is_kept
+            )
         if self.members:
             xp, kept = logits.__array_namespace__(), np.flatnonzero(is_kept)
             odds = xp.exp(logits[:, kept] - logits[:, kept].max(axis=1, keepdims=True))

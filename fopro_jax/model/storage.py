@@ -28,7 +28,9 @@ _SETTINGS = (
 def save_model(model: Model, run: Path) -> None:
     # Orbax refuses an array with no elements, such as the photos of a run that had none.
     trees = {name: _flattened(getattr(model, name)) for name in _TREES}
-    arrays = {name: {k: x for k, x in tree.items() if x.size} for name, tree in trees.items() if tree}
+    arrays = {
+        name: {k: x for k, x in tree.items() if x.size} for name, tree in trees.items() if tree
+    }
     metadata = {
         "format_version": FORMAT_VERSION,
         "class_names": model.class_names,
@@ -51,7 +53,7 @@ def load_model(run: Path) -> Model:
     if not path.is_dir():
         raise FoproError(_why_no_model(run))
     arrays, metadata = load_tree(path)
-    check_format(version := metadata.get("format_version"), run)
+    check_format(version := metadata.get("format_version", 0), run)
     if version == 1:  # It had one encoder, whose settings stood beside the model's.
         encoders = [metadata | {"name": metadata["encoder_name"], "crops_wide": True}]
         variables = [arrays["encoder"]]

@@ -18,7 +18,7 @@ from fopro_jax.recipe.constants import (
 from fopro_jax.recipe.head import Affine, Head
 from fopro_jax.recipe.regression import update
 from fopro_jax.recipe.rows import Photos
-from fopro_jax.vectors import unit_rows
+from fopro_jax.vectors import is_nonzero, unit_rows
 
 
 class Web(NamedTuple):
@@ -75,7 +75,9 @@ def with_photos(web: Web, photos: Photos, photo_weight: float) -> Affine:
     """Eq 18: the regression, once it has taken the shift and the photos. [B, D] -> [B, C + 1]."""
     shift, classes = domain_shift(web, photos), len(web.files)
     points = web.whiten(photos.features) - shift
-    residuals = (photos.labels[:, None] == np.arange(classes + 1)) - web.targets - points @ web.weights
+    residuals = (
+        (photos.labels[:, None] == np.arange(classes + 1)) - web.targets - points @ web.weights
+    )
     weights = web.weights + update(points, residuals, photo_weight * photos.weights / classes)
     weights *= length_factors(weights, (web.files > 0) & web.equalises)
     kernel = web.projection @ weights
@@ -106,13 +108,13 @@ def to_head(known: Statistics) -> Head:
     scores = np.vstack(with_photos(web, photos, known.photo_weight))
     logits = np.vstack([known.names.T, -known.names @ web.centre])
     images = web.files + np.bincount(photos.labels, photos.weights, classes + 1)[:-1]
-    found = sources(web, known.names.any(axis=1), images, scores[:, :-1], logits)
+    found = sources(web, is_nonzero(known.names), images, scores[:, :-1], logits)
     is_bias = (np.arange(len(scores)) == len(scores) - 1)[:, None]
     familiar = familiarity(found, is_bias * web.name_levels, scores[:, -1:])
     centroids = np.vstack([web.means[web.files > 0], class_sums(*photos, classes + 1)[:-1]])
 
     def affine(table: np.ndarray, offset: Any, unit: float = known.known_deviation) -> Affine:
-        return Affine(*(np.float32(x / unit) for x in (table[:-1], table[-1] + offset)))
+        return Affine(*((x / unit).astype(np.float32) for x in (table[:-1], table[-1] + offset)))
 
     return Head(
         logits=affine(found @ known.source_weights, known.log_priors, 1),

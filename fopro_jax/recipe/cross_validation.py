@@ -15,6 +15,7 @@ from fopro_jax.recipe.classifier import Statistics, domain_shift, familiarity, s
 from fopro_jax.recipe.constants import ALPHA, FEW, FOLDS, MANY, NEAR_COPY, ROUNDS
 from fopro_jax.recipe.fitting import is_gain
 from fopro_jax.recipe.rows import Photos
+from fopro_jax.vectors import is_nonzero
 
 
 class Checked(NamedTuple):
@@ -39,7 +40,7 @@ def near_copies(photos: Photos) -> np.ndarray:
 
 
 def held_out(known: Statistics, photos: Photos, folds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each photo's `sources` [S, C, 2], its score of junk [S], and bool[S]: if its class is seen."""
+    """The photos' `sources` [S, C, 2], scores of junk [S], and bool[S]: if the class is seen."""
     web, classes = known.web, len(known.names)
     scores, images = np.zeros((2, len(folds), classes + 1), np.float32)
     for fold in np.unique(folds):
@@ -50,7 +51,7 @@ def held_out(known: Statistics, photos: Photos, folds: np.ndarray) -> tuple[np.n
             scores -= domain_shift(web, photos) @ web.weights
         images[is_out, :-1] = web.files + np.bincount(others.labels, others.weights, classes)
     logits = (photos.features - web.centre) @ known.names.T
-    found = sources(web, known.names.any(axis=1), images[:, :-1], scores[:, :-1], logits)
+    found = sources(web, is_nonzero(known.names), images[:, :-1], scores[:, :-1], logits)
     return found, scores[:, -1], images[np.arange(len(folds)), photos.labels] > 0
 
 

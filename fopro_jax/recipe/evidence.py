@@ -13,7 +13,7 @@ from fopro_jax.recipe.by_class import class_sums
 from fopro_jax.recipe.regression import Regression
 from fopro_jax.recipe.rows import Photos, Rows
 from fopro_jax.recipe.streaming import kernel, on_device, products, read, sample
-from fopro_jax.vectors import unit_rows
+from fopro_jax.vectors import is_nonzero, unit_rows
 
 _FEWEST_CANDIDATES, _ENTRIES, _SAMPLE = 16, 2**20, 4096
 
@@ -33,7 +33,7 @@ def gather_evidence(
     regression: Regression, web: Rows, photos: Photos, names: np.ndarray, unwanted: np.ndarray
 ) -> Evidence:
     """Products with `names` [C, D] and `unwanted` [U, D] are in nats."""
-    features, centre, is_named = web.features, regression.centre, names.any(axis=1)
+    features, centre, is_named = web.features, regression.centre, is_nonzero(names)
     some = read(features, sample(np.arange(len(web)), _SAMPLE)) - centre
     folders = regression.solve(web.labels[:, None], np.ones((len(web), 1), "f"), web.classes)
     folders = unit_rows(folders.weights.T) @ regression.projection.T
@@ -44,7 +44,7 @@ def gather_evidence(
 
     def with_each(vectors: np.ndarray) -> np.ndarray:
         found = products(features, vectors, candidates)
-        return np.where(vectors.any(axis=1)[candidates], found, np.nan)
+        return np.where(is_nonzero(vectors)[candidates], found, np.nan)
 
     logits, texts = with_each(names), np.vstack([names.sum(axis=0), unwanted])
     with_texts = products(features, texts, np.tile(np.arange(len(texts)), (len(web), 1)))
@@ -61,7 +61,10 @@ def folder_scores(
 
     `shares` [N, k] says how far each file counts for each class.
     """
-    solution, counted = regression.solve(candidates, shares, web.classes), shares * web.counts[:, None]
+    solution, counted = (
+        regression.solve(candidates, shares, web.classes),
+        shares * web.counts[:, None],
+    )
     norms = np.linalg.norm(solution.weights, axis=0) + 1e-9
     lengths = np.sqrt(regression.squares / (1 - regression.leverages))[:, None] + 1e-9
     sizes = np.bincount(candidates.ravel(), counted.ravel(), web.classes).astype(np.float32)

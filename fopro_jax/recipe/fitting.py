@@ -10,6 +10,7 @@ from fopro_jax.recipe.judging import Beliefs
 from fopro_jax.recipe.regression import Regression
 from fopro_jax.recipe.rows import Photos, Rows
 from fopro_jax.recipe.streaming import products
+from fopro_jax.vectors import is_nonzero
 
 LEAST_NAME_MARGIN = NEAREST_JUNK * NAME_DEVIATION
 
@@ -23,7 +24,7 @@ def fit_web(regression: Regression, rows: Rows, beliefs: Beliefs, names: np.ndar
     """Eq 16: the classifier before any photo. Half of each target is the label, so that a file
     which is merely doubted still trains."""
     (candidates, shares, junk, *_), classes = beliefs, len(names)
-    is_named, weights, centre = names.any(axis=1), regression.weights, regression.centre
+    is_named, weights, centre = is_nonzero(names), regression.weights, regression.centre
     as_given = np.eye(1, shares.shape[1], dtype=np.float32) * (1 - junk)[:, None]
     targets = np.where(rows.is_answered[:, None], shares, (shares + as_given) / 2)
     columns = np.column_stack([candidates, np.full(len(rows), classes)])
@@ -43,7 +44,9 @@ def fit_web(regression: Regression, rows: Rows, beliefs: Beliefs, names: np.ndar
     sizes = by_class(right) + 1e-9
     offsets = streamed_sums(rows.features, candidates, right, classes, centre) / sizes[:, None]
     levels, is_tested = np.einsum("cd,cd->c", offsets, names), has_folder & is_named
-    name_margin = max(float(levels @ (sizes * is_tested) / (sizes @ is_tested + 1e-9)), LEAST_NAME_MARGIN)
+    name_margin = max(
+        float(levels @ (sizes * is_tested) / (sizes @ is_tested + 1e-9)), LEAST_NAME_MARGIN
+    )
     margin = float(np.sum(right * scores[:, :-1]) / sizes.sum()) if has_folder.sum() > 1 else 1.0
     web = Web(
         centre=centre,

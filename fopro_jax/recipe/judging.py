@@ -27,6 +27,7 @@ from fopro_jax.recipe.evidence import Evidence, folder_scores, gather_evidence
 from fopro_jax.recipe.regression import Regression, update
 from fopro_jax.recipe.rows import Photos, Rows
 from fopro_jax.recipe.streaming import by_rows, products_with, read, sample
+from fopro_jax.vectors import is_nonzero
 
 _MOST_ANSWERS = 4096
 
@@ -82,16 +83,18 @@ def judge_files(
         from_label = np.log((chances[:, 0] + by_chance) / 2 / of_label + 1e-30)
         for _ in range(STEPS):
             tests, core = _test(evidence, web, photos, names, shares, latest, junk, core)
-            log_odds = logit((NOISE + nearby) / 2) + by_rows(junk_tests.log_ratio, tests) + from_label
+            log_odds = (
+                logit((NOISE + nearby) / 2) + by_rows(junk_tests.log_ratio, tests) + from_label
+            )
             log_odds += junk_tests.answered_offset(log_odds[is_taught], is_dropped[is_taught])
             junk = np.where(web.is_answered, is_dropped, expit(log_odds)).astype(np.float32)
             nearby = np.clip(regression.smooth(junk), 0, 1)
 
     junk = _taught(regression, web, junk, junk - expit(log_odds))
     shares = np.where(is_told, told, label_noise.tempered(shares))
-    is_anchored = names.any(axis=1) | np.isin(np.arange(web.classes), photos.labels)
+    is_anchored = is_nonzero(names) | np.isin(np.arange(web.classes), photos.labels)
     is_judged = web.is_answered | (is_anchored | (sizes >= FEW))[web.labels]
-    shares[~is_judged], junk[~is_judged] = np.eye(1, shares.shape[1]), NOISE / 2
+    shares[~is_judged], junk[~is_judged] = np.eye(1, candidates.shape[1]), NOISE / 2
     return Beliefs(candidates, shares * (1 - junk)[:, None], junk, nearby, is_judged)
 
 
@@ -100,7 +103,9 @@ def decide(beliefs: Beliefs) -> Judgement:
     candidates, shares = beliefs.candidates, beliefs.shares
     best, own, highest = shares.argmax(axis=1), shares[:, 0], shares.max(axis=1)
     likeliest = candidates[np.arange(len(best)), best]
-    labels = np.select([own >= 0.5, highest > 1 - 2 * ALPHA], [candidates[:, 0], likeliest], OUTLIER)
+    labels = np.select(
+        [own >= 0.5, highest > 1 - 2 * ALPHA], [candidates[:, 0], likeliest], OUTLIER
+    )
     reasons = np.select(
         [
             ~beliefs.is_judged,
@@ -125,7 +130,11 @@ def _test(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Eq 11: each file's tests [N, V] as its likeliest class, and Eq 10's next `core` weights."""
     at, classes = (np.arange(len(web)), shares.argmax(axis=1)), web.classes
-    shown, logits, likeness = evidence.candidates[at], evidence.name_logits[at], evidence.likeness[at]
+    shown, logits, likeness = (
+        evidence.candidates[at],
+        evidence.name_logits[at],
+        evidence.likeness[at],
+    )
     members = web.counts * shares[at]
     right, photo_counts = members * (1 - junk), np.bincount(photos.labels, minlength=classes)
     fit = junk_tests.blend_fit(logits, likeness, shown, members, photo_counts)
@@ -136,7 +145,7 @@ def _test(
         means = junk_tests.moments(values, shown, right * core, classes).means
         return (values - means[shown]) / NAME_DEVIATION
 
-    named = photos.take(names.any(axis=1)[photos.labels])
+    named = photos.take(is_nonzero(names)[photos.labels])
     means, deviation = junk_tests.right_fit(
         junk_tests.moments(fit, shown, right * core, classes),
         np.einsum("sd,sd->s", named.features, names[named.labels]),
@@ -147,7 +156,9 @@ def _test(
     by_photos = junk_tests.standard_scores(likeness, shown, right, classes)
     typical = folder_scores[at] if classes > 1 else _likeness_to_others(web, right)
     by_folder = junk_tests.standard_scores(typical, shown, right, classes)
-    by_texts = [above_core((np.nan_to_num(logits) - x) / 2**0.5) for x in evidence.unwanted_logits.T]
+    by_texts = [
+        above_core((np.nan_to_num(logits) - x) / 2**0.5) for x in evidence.unwanted_logits.T
+    ]
     tests = np.column_stack([np.where(np.isnan(fit), by_photos, by_name), by_folder, *by_texts])
     return tests, junk_tests.core_weights(np.array([above_core(fit), *by_texts]))
 

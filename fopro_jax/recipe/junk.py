@@ -44,7 +44,11 @@ def standard_scores(
 
 
 def blend_fit(
-    logits: np.ndarray, likeness: np.ndarray, shown: np.ndarray, weights: np.ndarray, photos: np.ndarray
+    logits: np.ndarray,
+    likeness: np.ndarray,
+    shown: np.ndarray,
+    weights: np.ndarray,
+    photos: np.ndarray,
 ) -> np.ndarray:
     """Eq 9: a name's `logits` [N], moved up to half way to the `likeness` to the `photos` [C]."""
     means, deviation = moments(logits, shown, weights, len(photos))
@@ -61,7 +65,7 @@ def core_weights(shortfalls: np.ndarray) -> np.ndarray:
 
 
 def right_fit(files: Moments, logits: np.ndarray, labels: np.ndarray) -> Moments:
-    """Eq 10: how well right files fit their names, by the best `files` and by photos' logits [S]."""
+    """Eq 10: how right files fit their names, by the best `files` and by photos' logits [S]."""
     gaps, count = logits - files.means[labels], len(labels)
     by_class = np.bincount(labels, gaps) / np.maximum(np.bincount(labels), 1)
     short = np.minimum(gaps - np.minimum(by_class, 0)[labels], 0)

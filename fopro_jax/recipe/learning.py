@@ -65,7 +65,9 @@ def learn(
             has_folder = as_given.web.files[photos.labels] > 0
             if not is_sure.any():
                 mismatched = mismatched_classes(logits[has_folder], photos.labels[has_folder])
-        beliefs = judge_files(regression, web, believed, names, np.float32(scale) * encoded.unwanted)
+        beliefs = judge_files(
+            regression, web, believed, names, np.float32(scale) * encoded.unwanted
+        )
     if rows.classes == 1:
         return beliefs, None
 
@@ -83,12 +85,16 @@ def learn(
             # The last encoder has trained on the photos, so holding them out of the head flatters.
             width = sum(rows.widths[:-1])
             narrow = photos._replace(features=photos.features[:, :width])
-            frozen, again = check_photos(first_channels(unaided, width), narrow, is_sure, is_typical)
-            honest = estimate_accuracy(frozen, first_channels(without_web, width), again, is_typical)
+            frozen, again = check_photos(
+                first_channels(unaided, width), narrow, is_sure, is_typical
+            )
+            honest = estimate_accuracy(
+                frozen, first_channels(without_web, width), again, is_typical
+            )
             estimate = honest if honest and honest.accuracy <= estimate.accuracy else estimate
 
-    strangers = read(pool.features, sample(np.flatnonzero(pool.answers == OUTLIER), _MOST_PHOTOS))
-    strangers = Photos.trusted(strangers, np.full(len(strangers), rows.classes))
+    marked = sample(np.flatnonzero(pool.answers == OUTLIER), _MOST_PHOTOS)
+    strangers = Photos.trusted(read(pool.features, marked), np.full(len(marked), rows.classes))
     unlabelled = read(pool.features, sample(np.flatnonzero(pool.counts), _MOST_UNLABELLED))
     known = with_guesses(known._replace(photos=known.photos.join(strangers)), unlabelled)
     return beliefs, Fitted(to_head(known), known, estimate, used, checked, mismatched)

@@ -6,6 +6,7 @@ from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
 from fopro_jax.recipe.constants import LEAST_NAME_LOGIT, NAME_DEVIATION
 from fopro_jax.recipe.rows import Rows
 from fopro_jax.recipe.streaming import read
+from fopro_jax.vectors import is_nonzero
 
 _SAMPLE, _FEWEST = 32_768, 32  # The images that test the names: in all, and of a class.
 
@@ -22,7 +23,9 @@ def usable_names(rows: Rows, names: np.ndarray, bias: float) -> np.ndarray:
     """
     if not names.any():
         return names
-    images = rows.take(rows.counts & (rows.roles != Role.UNLABELLED) & (rows.stated_labels != OUTLIER))
+    images = rows.take(
+        rows.counts & (rows.roles != Role.UNLABELLED) & (rows.stated_labels != OUTLIER)
+    )
     labels = images.stated_labels
     drawn = draw_per_class(labels, max(_SAMPLE // len(names), _FEWEST), seed=0)
     present, starts = np.unique(labels[drawn], return_index=True)
@@ -30,6 +33,6 @@ def usable_names(rows: Rows, names: np.ndarray, bias: float) -> np.ndarray:
     for label, own in zip(present, np.split(drawn, starts)[1:], strict=True):
         fits[label] = name_fits(read(images.features, own), names, bias)
     own = np.diag(fits)
-    is_fit = names.any(axis=1) & ~(own <= LEAST_NAME_LOGIT)
+    is_fit = is_nonzero(names) & ~(own <= LEAST_NAME_LOGIT)
     is_swapped = (fits + fits.T - own - own[:, None] > NAME_DEVIATION) & is_fit
     return names * (is_fit & ~is_swapped.any(axis=1))[:, None]

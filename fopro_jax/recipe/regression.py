@@ -101,7 +101,9 @@ def update(points: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> np
     rows, residuals = roots * points, roots * residuals.astype(np.float32)
     with one_thread():
         if len(rows) > rows.shape[1]:  # The same by the smaller system.
-            return np.linalg.solve(rows.T @ rows + np.eye(rows.shape[1], dtype="f"), rows.T @ residuals)
+            return np.linalg.solve(
+                rows.T @ rows + np.eye(rows.shape[1], dtype="f"), rows.T @ residuals
+            )
         return rows.T @ np.linalg.solve(rows @ rows.T + np.eye(len(rows), dtype="f"), residuals)
 
 

@@ -126,7 +126,7 @@ def by_rows(function: Callable[..., Any], *columns: Features, size: int = HOST_R
 
 
 def products(
-    features: Features, vectors: np.ndarray, chosen: np.ndarray, centre: Any = np.float32(0)
+    features: Features, vectors: np.ndarray, chosen: np.ndarray, centre: Any = 0.0
 ) -> np.ndarray:
     """(x_i - centre) . v_c for each row's chosen c. [N, D], [C, D], int[N, k] -> [N, k]."""
     return on_device(_products, (centre, vectors), features, chosen.astype(np.int32, copy=False))
