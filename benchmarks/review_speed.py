@@ -75,7 +75,7 @@ def generate_run(root: Path, count: int, names: Sequence[str], junk: float = 0.2
     run.mkdir()
     none = np.zeros((classes, sum(_WIDTHS)), np.float32)
     readable = np.ones(len(roles), bool)
-    encoded = Encoded(np.hstack(blocks), np.array(_WIDTHS), np.ones(2), readable, none, none[:0])
+    encoded = Encoded(np.hstack(blocks), np.array(_WIDTHS), readable, none, none[:0])
     save_encoded(encoded, run)
     Findings(
         class_names=tuple(names),

@@ -11,11 +11,9 @@ import numpy as np
 
 from benchmarks.timing import race
 from fopro_jax.cache import cache_compilations
-from fopro_jax.config import load_config
 from fopro_jax.data.roster import OUTLIER, Roster
 from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.jobs.encoding import load_encoded, save_encoded
-from fopro_jax.recipe.anchoring import Settings
 from fopro_jax.recipe.concluding import conclude
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.recipe.streaming import padded, slices
@@ -27,7 +25,7 @@ from fopro_jax.vectors import unit_rows
 SIZES = (3000, 30), (100_000, 1000), (100_000, 100), (1_000_000, 1000)
 _WIDTHS, _PHOTOS, _TESTS, _CHUNK = (768, 1152), 4, 4000, 2048
 _FAMILY, _LOOKS, _STRANGERS, _STYLES = 5, 3, 2000, 32
-# Of web files. One trusted photo in 100 is wrong too, which makes the recipe judge twice.
+# Of web files. One trusted photo in 100 is wrong too.
 _FLIPPED, _STRAY, _OFF_TOPIC, _WRONG_PHOTOS = 0.16, 0.07, 0.05, 100
 
 
@@ -102,7 +100,7 @@ def write_task(folder, files, classes):
 
     features, names = DiskRows.collect(chunks(), sum(_WIDTHS), np.float16), world.names()
     readable = np.ones(len(features), bool)
-    encoded = Encoded(features, np.array(_WIDTHS), np.ones(2), readable, names, names[:0])
+    encoded = Encoded(features, np.array(_WIDTHS), readable, names, names[:0])
     save_encoded(encoded, folder)
     photos = np.vstack(list(world.pictures(world.looks(tests), real=True)))
     np.savez(folder / "truth.npz", labels=labels, truth=truth, photos=photos, tests=tests)
@@ -121,12 +119,11 @@ def judge_and_fit(folder):
     cache_compilations()
     with np.load(folder / "truth.npz") as known:
         labels, truth, photos, tests = known.values()
-    classes, recipe = labels.max() + 1, load_config().recipe
-    settings = Settings(*(recipe[key] for key in Settings._fields))
+    classes = labels.max() + 1
     roster = Roster.create(labels, np.repeat(np.arange(classes), _PHOTOS), classes)
     wall, cpu = time.perf_counter(), time.process_time()
     encoded, pictures = load_encoded(folder), np.arange(len(roster))
-    judgement, fitted, _ = conclude(encoded, roster, pictures, settings, classifies=True)
+    judgement, fitted, _ = conclude(encoded, roster, pictures)
     Layout.of_sample(encoded.features, roster.roles, judgement.labels, classes)
     photo_needs(tuple(map(str, range(classes))), fitted)
     costs = time.perf_counter() - wall, time.process_time() - cpu, race.high_water()

@@ -4,15 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from fopro_jax.config import load_config
-from fopro_jax.data.roster import OUTLIER, Role
-from fopro_jax.recipe.anchoring import Settings
-from fopro_jax.recipe.concluding import decide
-from fopro_jax.recipe.fitting import fit_classifier
-from fopro_jax.recipe.judging import judge_files
-from fopro_jax.recipe.rows import Rows
-
-SETTINGS = Settings(*(load_config("default").recipe[key] for key in Settings._fields))
+from fopro_jax.data.roster import OUTLIER, Role, Roster
+from fopro_jax.recipe.judging import decide
+from fopro_jax.recipe.learning import learn
+from fopro_jax.recipe.rows import Encoded, Rows
 
 
 def unit(rows):
@@ -44,7 +39,7 @@ class World:
 
     def names(self, error=0.5):
         """As with SigLIP 2, a name's cosine with its own pictures leads by about 0.1."""
-        return 0.2 * unit(self.means + error * self.directions(self.classes))
+        return 0.2 * unit(self.means + error * self.directions(self.classes)) + 0.15 * self.common
 
     def each(self, count):
         return np.repeat(np.arange(self.classes), count)
@@ -59,12 +54,16 @@ class World:
         """`shots` is a count for every class, or the photos' labels."""
         trusted = self.each(shots) if np.isscalar(shots) else shots
         pool = web[:0] if pool is None else pool
-        sizes = [len(web), len(trusted), len(pool)]
-        return Rows.create(
-            np.vstack([web, self.photos(trusted), pool]),
-            np.repeat([Role.WEB, Role.TRUSTED, Role.UNLABELLED], sizes),
-            np.concatenate([labels, trusted, np.zeros(len(pool), int)]),
-            self.classes,
+        roster = Roster.create(labels, trusted, self.classes, len(pool))
+        return Rows(
+            features=np.vstack([web, self.photos(trusted), pool]),
+            widths=(self.width,),
+            roles=roster.roles,
+            labels=roster.labels,
+            answers=roster.answers,
+            counts=roster.included,
+            were_unlabelled=roster.given == OUTLIER,
+            classes=self.classes,
         )
 
     def scrape(self, files=40, shots=0, pool=None):
@@ -76,12 +75,26 @@ class World:
         return self.photos(labels), labels
 
 
+def encoded(rows, names=None, unwanted=None, **rest):
+    if names is None:
+        names = np.zeros((rows.classes, sum(rows.widths)), np.float32)
+    unwanted, readable = names[:0] if unwanted is None else unwanted, np.ones(len(rows), bool)
+    return Encoded(rows.features, np.array(rows.widths), readable, names, unwanted, **rest)
+
+
+def run(rows, names=None, class_weights=None, **rest):
+    """The verdicts on the web rows, and what was fitted. `rest` are fields of `Encoded`."""
+    weights = np.ones(rows.classes) if class_weights is None else class_weights
+    beliefs, fitted = learn(rows, encoded(rows, names, **rest), weights)
+    return decide(beliefs), fitted
+
+
 def verdicts(rows, names=None, unwanted=None):
-    return decide(judge_files(rows, names, unwanted))
+    return run(rows, names, unwanted=unwanted)[0]
 
 
-def fit(rows, names=None, class_weights=None):
-    return fit_classifier(rows, judge_files(rows, names), SETTINGS, names, class_weights)
+def fit(rows, names=None, class_weights=None, **rest):
+    return run(rows, names, class_weights, **rest)[1]
 
 
 def accuracy(head, features, labels):
@@ -95,4 +108,4 @@ def f1(flagged, wrong):
 def answering(rows, places, answers):
     said = rows.answers.copy()
     said[places] = answers
-    return dataclasses.replace(rows, answers=said)
+    return dataclasses.replace(rows, answers=said, counts=rows.counts & (said != OUTLIER))
