@@ -1,74 +1,92 @@
-"""A head's scores, against a version written with loops."""
+"""A head's matrices, against the formulas written with loops."""
 
+import jax
 import numpy as np
 import pytest
+from scipy.special import softmax
 from scipy.stats import norm
 
-from fopro_jax.recipe.head import Anchors, Head, Threshold, Weights, numbers
-from tests.recipe.world import unit
+from fopro_jax.recipe import constants as k
+from fopro_jax.recipe.classifier import first_channels, to_head, with_photos
+from fopro_jax.recipe.self_training import with_guesses, worth_labelling
+from tests.recipe.world import World, accuracy, fit, unit
 
 
-def draw_head(rng):
-    """Three classes with folders, one of them unnamed. Then three lone ones: with a name and
-    photos, with only a name, and with only photos."""
-    prototypes, names = unit(rng.normal(size=(2, 6, 5)))
-    prototypes[4] = names[2] = names[5] = 0
-    centre, nuisance = numbers(rng.normal(size=5), 0.3 * rng.normal(size=(2, 5)))
-    return Head(
-        projection=rng.normal(size=(5, 5)).astype(np.float32),
-        anchors=Anchors(centre, nuisance, prototypes, np.arange(6) > 2, *numbers(rng.random())),
-        names=names,
-        name_centre=unit(rng.normal(size=5)),
-        weights=Weights(*numbers(20 * rng.random(2), *rng.random(3), 50 * rng.random())),
-        log_priors=rng.normal(size=6).astype(np.float32),
-        threshold=Threshold(*numbers(*5 * rng.random(2), *rng.random(2))),
+@pytest.fixture(scope="module")
+def mixed():
+    """Statistics and queries. Class 0 has no name, 1 no photo, and 5 no folder."""
+    world = World(6, spread=2)
+    labels, blanks = np.repeat(np.arange(5), 30), world.directions(3)
+    rows = world.rows(world.web(world.spoil(labels)), labels, np.repeat([0, 2, 3, 4, 5], 3))
+    names = world.names() * (np.arange(6) > 0)[:, None]
+    known = fit(rows, names, np.arange(1.0, 7), blanks=blanks).statistics
+    return known, np.vstack([world.exam(4)[0], world.around(world.directions(8)), blanks])
+
+
+def by_hand(known, x):
+    web, photos = known.web, known.photos
+    *scores, junk = with_photos(web, photos, known.photo_weight)(x)
+    logits, familiarities, centroids = [], [], list(web.means[web.files > 0])
+    for label, name in enumerate(known.names):
+        score, own = scores[label] / web.margin, photos.take(photos.labels == label)
+        word = name @ (x - web.centre) if name.any() else web.name_margin * score
+        score += (word / web.name_margin - score) / (1 + web.files[label] + own.weights.sum())
+        logits.append(known.source_weights @ [score, word] + known.log_priors[label])
+        familiarities.append(score + k.UNKNOWN_NAME_WEIGHT * (word - web.name_levels[label]) - junk)
+        centroids += [own.weights @ own.features] * bool(len(own.labels))
+    bar = norm.ppf(known.strictness, known.known_mean, known.known_deviation)
+    return logits, max(
+        (bar - familiarities[np.argmax(logits)]) / known.known_deviation,
+        (junk + web.targets[-1] - 0.5) / known.known_deviation,
+        k.IMAGE_WEIGHT * (max(unit(known.blanks) @ x) - max(unit(np.array(centroids)) @ x)),
     )
 
 
-def by_hand(head, x):
-    anchors, weights, threshold = head.anchors, head.weights, head.threshold
-    point = x @ head.projection - anchors.centre
-    point = unit(point - sum(q * (q @ point) for q in anchors.nuisance))
-    scores, words, shares = [], [], []
-    for prototype, name, is_lone in zip(
-        anchors.prototypes, head.names, anchors.is_lone, strict=True
-    ):
-        advantage = anchors.lone_advantage if is_lone else 0
-        image = point @ prototype * (1 - weights.lone_discount * advantage)
-        words.append(
-            (x - head.name_centre) @ name if name.any() else weights.name_per_image * image
-        )
-        scores.append(weights.cosines @ [image, words[-1]])
-        shares.append(0 if not name.any() else advantage if prototype.any() else 1)
-    rivals = [0, 1, 2, 3, 5]
-    best_score, best_word = (max(values[k] for k in rivals) for values in (scores, words))
-    scores = [
-        (1 - share) * score
-        + share * (best_score + weights.name_lead * (word - best_word - weights.name_margin))
-        for score, word, share in zip(scores, words, shares, strict=True)
-    ]
-    bar = norm.ppf(threshold.strictness, threshold.mean, threshold.deviation)
-    bars = bar - anchors.is_lone * threshold.lone_leniency * abs(bar)
-    return scores + head.log_priors, min(bars - scores) / threshold.deviation
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_answers_follow_from_the_stored_numbers_alone(seed):
-    rng = np.random.default_rng(seed)
-    head, features = draw_head(rng), unit(rng.normal(size=(8, 5)))
-    expected = zip(*(by_hand(head, x) for x in features), strict=True)
-    for found, wanted in zip(head.answer(features), expected, strict=True):
+def test_19_22_23_and_25_the_matrices_give_what_the_formulas_do(mixed):
+    known, features = mixed
+    expected = zip(*(by_hand(known, x) for x in features), strict=True)
+    for found, wanted in zip(to_head(known).answer(features), expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-3)
 
 
-def test_a_readout_decides_among_its_own_classes_and_the_others_lead_as_before():
-    rng = np.random.default_rng(0)
-    head, features, raw = draw_head(rng), unit(rng.normal(size=(8, 5))), rng.normal(size=(8, 7))
-    readout = {"kernel": rng.normal(size=(7, 3)), "bias": rng.normal(size=3)}
-    plain, logits = (
-        head.answer(features)[0],
-        head._replace(readout=readout).answer(features, raw=raw)[0],
-    )
-    np.testing.assert_allclose(logits[:, :3], raw @ readout["kernel"] + readout["bias"])
-    leads = [x[:, 3:] - x[:, :3].max(axis=1, keepdims=True) for x in (plain, logits)]
-    np.testing.assert_allclose(*leads, atol=1e-4)
+def test_numpy_and_jax_agree(mixed):
+    head, features = to_head(mixed[0]), mixed[1]
+    for found, wanted in zip(jax.jit(head.answer)(features), head.answer(features), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def test_a_photo_of_a_removed_class_is_unknown():
+    world = World()
+    head, (features, truth) = fit(world.scrape(shots=4), world.names()).head, world.exam()
+    is_unknown = head.answer(features, np.arange(8) > 0)[1] > 0
+    assert is_unknown[truth == 0].mean() > 0.9
+    assert is_unknown[truth > 0].mean() < 0.1
+
+
+def test_24_the_surer_half_of_each_class_joins_the_photos():
+    world = World(4)
+    known, (pool, truth) = fit(world.scrape(shots=2)).statistics, world.exam(10)
+    photos = with_guesses(known, pool).photos
+    np.testing.assert_array_equal(photos.features[:8], known.photos.features)
+    guesses = photos.take(slice(8, None))
+    taken = (guesses.features @ pool.T).argmax(axis=1)
+    assert guesses.labels.tolist() == truth[taken].tolist() == world.each(5).tolist()
+    sureness = softmax(to_head(known).logits(pool), axis=1).max(axis=1)
+    assert sureness[taken].mean() > np.delete(sureness, taken).mean()
+    np.testing.assert_allclose(guesses.weights, k.GUESS_WEIGHT * sureness[taken], rtol=0.05)
+
+
+def test_close_calls_are_asked_first_in_turns_and_strangers_last():
+    firsts, likeliest = np.array([0.95, 0.6, 0.55, 0.7, 0.5]), np.array([2, 0, 0, 1, 1])
+    order = worth_labelling(likeliest, np.column_stack([1 - firsts, firsts]), firsts > 0.5)
+    assert order.tolist() == [2, 3, 1, 0, 4]
+
+
+def test_fewer_channels_cost_little_and_all_of_them_nothing():
+    world = World(spread=2)
+    fitted, (features, truth) = fit(world.scrape(shots=4), world.names()), world.exam()
+    narrow, same = (first_channels(fitted.statistics, width) for width in (128, 192))
+    whitened = fitted.statistics.web.whiten(features)
+    np.testing.assert_allclose(narrow.web.whiten(features[:, :128]), whitened[:, :128], atol=1e-4)
+    assert accuracy(to_head(narrow), features[:, :128], truth) > 0.9
+    np.testing.assert_allclose(to_head(same).logits(features), fitted.head.logits(features), 0, 1e-3)

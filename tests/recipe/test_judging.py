@@ -1,11 +1,12 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
-from fopro_jax.data.roster import OUTLIER, Reason
-from fopro_jax.recipe.evidence import gather_evidence
-from fopro_jax.recipe.likeness import fit_space
+from fopro_jax.data.roster import OUTLIER, Reason, Roster
+from fopro_jax.recipe.concluding import conclude
 from fopro_jax.studies.truth import calibration_error
-from tests.recipe.world import World, answering, f1, verdicts
+from tests.recipe.world import World, accuracy, answering, encoded, f1, run, verdicts
 
 
 @pytest.mark.parametrize(("shots", "is_named"), [(0, False), (0, True), (4, False), (4, True)])
@@ -55,7 +56,7 @@ def test_slips_that_all_go_to_one_neighbour(classes, share):
 
 
 @pytest.mark.parametrize(
-    ("classes", "files", "junk"), [(8, 60, 0.7), (12, 4, 0.1), (1000, 12, 0.1)]
+    ("classes", "files", "junk"), [(8, 60, 0.7), (12, 4, 0.1), (200, 12, 0.1)]
 )
 def test_much_junk_few_files_and_many_classes(classes, files, junk):
     world = World(classes)
@@ -65,15 +66,98 @@ def test_much_junk_few_files_and_many_classes(classes, files, junk):
     assert f1(found.labels != labels, shown != labels) > 0.9
 
 
-def test_the_order_of_files_changes_nothing_and_more_files_little():
+@pytest.mark.parametrize("seed", range(3))
+def test_the_order_of_files_and_of_classes_changes_nothing(seed):
+    world = World(5, seed, spread=2)
+    rows, names, features = world.scrape(shots=2 * seed), world.names(), world.exam(2)[0]
+    order, places = world.rng.permutation(200), world.rng.permutation(5)
+    moved = rows.take(np.r_[order, 200 : len(rows)])  # The photos' order decides their folds.
+    moved = dataclasses.replace(moved, labels=places[moved.labels])
+    (before, old), (after, new) = run(rows, names), run(moved, names[np.argsort(places)])
+    np.testing.assert_allclose(after.scores, before.scores[order], atol=2e-3)
+    np.testing.assert_array_equal(after.likeliest, places[before.likeliest[order]])
+    logits, strangeness = new.head.answer(features)
+    np.testing.assert_allclose(logits[:, places], old.head.logits(features), atol=0.02)
+    np.testing.assert_allclose(strangeness, old.head.answer(features)[1], atol=0.02)
+
+
+def test_a_few_more_files_change_few_verdicts():
     world = World(spread=2)
     rows, names = world.scrape(80), world.names()
-    found, order = verdicts(rows, names), world.rng.permutation(len(rows))
-    np.testing.assert_allclose(
-        verdicts(rows.take(order), names).scores, found.scores[order], atol=0.02
-    )
-    old = order[: round(len(rows) / 1.05)]
-    assert np.mean(verdicts(rows.take(old), names).labels != found.labels[old]) < 0.02
+    old = world.rng.permutation(len(rows))[: round(len(rows) / 1.05)]
+    before, after = verdicts(rows.take(old), names), verdicts(rows, names)
+    assert np.mean(before.labels != after.labels[old]) < 0.02
+
+
+def test_copies_do_not_vouch_for_each_other():
+    world = World(4)
+    labels = world.each(30)
+    web = world.web(np.r_[OUTLIER, labels[1:]])
+
+    def judged(pictures):
+        roster = Roster.create(labels[pictures], labels[:0], 4)
+        return conclude(encoded(world.rows(web[pictures], roster.labels)), roster, pictures)[0]
+
+    pictures = np.r_[:120, [0] * 20]
+    once, often = judged(np.arange(120)), judged(pictures)
+    np.testing.assert_allclose(often.scores, once.scores[pictures], atol=1e-4)
+    assert (often.labels[pictures == 0] == OUTLIER).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_correction_is_obeyed(seed):
+    world = World(4, seed)
+    rows, asked = world.scrape(shots=seed), world.rng.choice(160, 20, replace=False)
+    answers = world.rng.integers(OUTLIER, 4, 20)
+    found = verdicts(answering(rows, asked, answers), world.names())
+    np.testing.assert_array_equal(found.labels[asked], answers)
+
+
+@pytest.mark.parametrize("shots", [0, 4])
+@pytest.mark.parametrize("fault", ["private", "swapped", "all moved", "of another class", "vague"])
+def test_a_wrong_name_never_empties_a_folder(fault, shots):
+    world = World()
+    labels, names = world.each(40), world.names()
+    names = {
+        "private": np.vstack([0.2 * world.directions(), names[1:]]),
+        "swapped": names[[1, 0, *range(2, 8)]],
+        "all moved": np.roll(names, 1, axis=0),
+        "of another class": names[[1, *range(1, 8)]],
+        "vague": np.vstack([0.2 * world.common, names[1:]]),
+    }[fault]
+    shown = world.spoil(labels)
+    found, fitted = run(world.rows(world.web(shown), labels, shots), names)
+    for label in range(8):
+        assert np.mean(found.labels[(labels == label) & (shown == label)] == label) > 0.85
+    assert accuracy(fitted.head, *world.exam()) > 0.95
+
+
+@pytest.mark.parametrize("shots", [0, 4])
+def test_a_folder_of_many_things_keeps_its_files(shots):
+    """Like one that is called `other`."""
+    world = World(4)
+    labels, kinds = world.each(60), world.directions(6)
+    rows = world.rows(world.web(labels), labels, shots)
+    is_other = rows.labels == 0
+    rows.features[is_other] = world.around(kinds[np.arange(is_other.sum()) % 6])
+    found = verdicts(rows, np.vstack([0.2 * world.directions(), world.names()[1:]]))
+    assert np.mean(found.labels[:60] == 0) > 0.8
+
+
+def test_a_misfiled_photo_does_not_condemn_its_folder():
+    world = World()
+    labels = world.each(40)
+    rows = world.rows(world.web(labels), labels, 1)
+    rows.features[-1] = world.photos(np.array([0]))[0]
+    assert np.mean(verdicts(rows, world.names()).labels[labels == 7] == 7) > 0.95
+
+
+def test_one_class_is_judged_by_its_name():
+    world = World(1)
+    labels = world.each(100)
+    shown = world.spoil(labels, flips=0, junk=0.3)
+    found = verdicts(world.rows(world.web(shown), labels), world.names())
+    assert f1(found.labels != labels, shown != labels) > 0.9
 
 
 def test_a_file_with_nothing_to_go_by_claims_no_certainty():
@@ -121,11 +205,3 @@ def test_photos_that_say_nothing_condemn_no_look():
     labels = world.each(60)
     world.real_means = world.directions(world.classes)
     assert np.mean(verdicts(world.rows(world.web(labels), labels, 4)).labels != labels) < 0.02
-
-
-def test_a_class_with_no_name_does_not_take_its_neighbours_names_away():
-    world = World()
-    web, names = world.scrape(10), world.names() * (np.arange(8) > 0)[:, None]
-    evidence = gather_evidence(fit_space(web), web.take(slice(0)), names, names[:0])
-    measures = evidence.measures(np.zeros(len(web), int), np.ones(evidence.candidates.shape))
-    assert (np.isnan(measures.values[:, 0]) == (web.labels == 0)).all()

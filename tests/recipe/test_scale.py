@@ -1,21 +1,16 @@
-"""What a large set meets, on small ones: chunks, samples, and a search among only some files."""
+"""What a large set meets, on small ones: chunks, samples, and only some classes as candidates."""
 
 import dataclasses
 
 import numpy as np
 import pytest
 
-from fopro_jax.recipe import evidence, fitting, kinship, likeness, names, neighbours, streaming
+from fopro_jax.data.roster import Roster
+from fopro_jax.formats.disk_rows import DiskRows
+from fopro_jax.recipe import evidence, label_noise, learning, names, regression, streaming
 from fopro_jax.recipe.by_class import streamed_sums
-from fopro_jax.recipe.concluding import decide
-from fopro_jax.recipe.judging import judge_files
-from tests.recipe.world import SETTINGS, World, accuracy, f1, unit
-
-
-@pytest.fixture
-def narrow_band(monkeypatch):
-    for name, value in {"_TILE": 64, "_REACH": 2, "_EXACT": 128}.items():
-        monkeypatch.setattr(neighbours, name, value)
+from fopro_jax.recipe.concluding import conclude
+from tests.recipe.world import World, accuracy, encoded, f1, run
 
 
 class Watched:
@@ -36,10 +31,9 @@ def test_streamed_sums_are_the_plain_ones():
     rng = np.random.default_rng(0)
     features, labels = rng.normal(size=(1100, 8)).astype(np.float16), rng.integers(0, 5, (1100, 3))
     weights = rng.random((1100, 3)) * (rng.random((1100, 3)) < 0.7)
-    centre, lengths = rng.normal(size=8), 1 + rng.random(1100)
-    points = (features - centre) / lengths[:, None]
-    expected = np.einsum("nk,nkc,nd->cd", weights, np.eye(5)[labels], points)
-    found = streamed_sums(features, labels, weights, 5, centre, lengths)
+    centre = rng.normal(size=8)
+    expected = np.einsum("nk,nkc,nd->cd", weights, np.eye(5)[labels], features - centre)
+    found = streamed_sums(features, labels, weights, 5, centre)
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
@@ -51,43 +45,48 @@ def test_chunks_come_back_in_order(count):
     np.testing.assert_array_equal(doubled, 2 * rows)
 
 
-@pytest.mark.parametrize(("folders", "least"), [(100, 0.97), (1, 0.5)])
-def test_a_search_among_a_few_finds_the_true_neighbours(narrow_band, folders, least):
-    """Each file meets an eighth of the others. A fifth are in the wrong folder, or all in one."""
-    world = World(classes=100, spread=0.7)
-    labels = world.rng.permutation(world.each(25))
-    features = world.web(world.spoil(labels, junk=0))
-    rows = dataclasses.replace(world.rows(features, labels % folders), classes=folders)
-    space = likeness.fit_space(rows)
-    points = unit((features - space.centre) @ space.projection)
-    np.testing.assert_allclose(
-        space.lengths, np.linalg.norm((features - space.centre) @ space.projection, axis=1), 1e-4
-    )
-    nearest = np.argsort(-points @ points.T, axis=1)[:, 1:11]
-    assert np.mean((space.neighbours.rows[:, None] == nearest[..., None]).any(axis=2)) > least
+@pytest.mark.parametrize("count", [5, 70])
+def test_products_are_the_plain_ones(count):
+    rng = np.random.default_rng(0)
+    features, vectors = rng.normal(size=(600, 8)).astype(np.float16), rng.normal(size=(count, 8))
+    chosen, centre = rng.integers(0, count, (600, 3)), rng.normal(size=8)
+    expected = np.take_along_axis((features - centre) @ vectors.T, chosen, axis=1)
+    np.testing.assert_allclose(streaming.products(features, vectors, chosen, centre), expected, 0, 1e-4)
 
 
-def test_samples_and_chunks_do_as_well_as_the_whole(request, monkeypatch):
-    world = World(classes=20, spread=2.0)
-    labels, vectors, exam = world.each(70), world.names(), world.exam()
+def test_features_on_disk_give_what_those_in_memory_do(monkeypatch):
+    world = World(spread=2)
+    rows = world.scrape(shots=2, pool=world.exam(5)[0])
+    roster, pictures = Roster.create(world.each(40), world.each(2), 8, 40), np.arange(len(rows))
+    inputs = encoded(rows, world.names())._replace(features=rows.features.astype(np.float16))
+    whole = conclude(inputs, roster, pictures)
+    monkeypatch.setattr("fopro_jax.recipe.rows._HELD_IN_MEMORY", 0)
+    monkeypatch.setattr(streaming, "_CPU_ROWS", 64)
+    on_disk = DiskRows.collect([inputs.features], world.width, np.float16)
+    streamed = conclude(inputs._replace(features=on_disk), roster, pictures)
+    np.testing.assert_allclose(streamed.judgement.scores, whole.judgement.scores, atol=1e-3)
+    np.testing.assert_allclose(streamed.fitted.head.logits[0], whole.fitted.head.logits[0], 0, 0.01)
+
+
+def test_samples_and_a_few_candidates_do_as_well_as_the_whole(monkeypatch):
+    world = World(classes=40, spread=2.0)
+    labels, vectors, exam = world.each(40), world.names(), world.exam(20)
     shown = world.spoil(labels)
-    rows = world.rows(world.web(shown), labels, shots=2, pool=world.photos(world.each(30)))
+    rows = world.rows(world.web(shown), labels, shots=2, pool=world.photos(world.each(20)))
 
     def outcome(rows):
-        beliefs = judge_files(rows, vectors)
-        head = fitting.fit_classifier(rows, beliefs, SETTINGS, vectors).head
-        return f1(decide(beliefs).labels != labels, shown != labels), accuracy(head, *exam)
+        found, fitted = run(rows, vectors)
+        return f1(found.labels != labels, shown != labels), accuracy(fitted.head, *exam)
 
     whole, watched = outcome(rows), Watched(rows.features.astype(np.float16))
-    request.getfixturevalue("narrow_band")
-    for module, limits in {
-        likeness: ["SAMPLE"],
-        fitting: ["SAMPLE", "_PROBES", "_MOST_UNLABELLED"],
-        kinship: ["_OTHERS", "_ALL_ASKED"],
-        evidence: ["_SPREAD_SAMPLE"],
-        names: ["_SAMPLE"],
-    }.items():
-        for limit in limits:
-            monkeypatch.setattr(module, limit, 512 if limit != "_OTHERS" else 256)
+    for module, limit in [
+        (regression, "_SAMPLE"),
+        (evidence, "_SAMPLE"),
+        (evidence, "_ENTRIES"),
+        (names, "_SAMPLE"),
+        (learning, "_MOST_UNLABELLED"),
+    ]:
+        monkeypatch.setattr(module, limit, 512)
+    monkeypatch.setattr(label_noise, "_MOST_SCORES", 4096)
     assert outcome(dataclasses.replace(rows, features=watched)) == pytest.approx(whole, abs=0.02)
     assert min(whole) > 0.85 and watched.most <= 512
