@@ -11,6 +11,7 @@ from transformers import AutoTokenizer, SiglipTextModel
 
 from benchmarks import cleanlab_baseline as baseline
 from benchmarks.tasks import CLASS_TOKEN, SIGLIP
+from fopro_jax.studies.truth import score_flags
 
 _REPO = "google/siglip2-base-patch16-224"
 _PROMPTS = ("{}", "a photo of a {}.", "this is a photo of {}.")
@@ -39,9 +40,10 @@ def accuracies(task, shots, seed):
 
 def best_cleaning(task):
     """cleanlab's flags, on the features that give it the highest F1."""
-    return max(
-        (task.score(*flags(task, features)) for features in _FEATURES), key=lambda one: one["f1"]
-    )
+    rows, wrong = task.is_scored, task.truth != task.given
+    found = (flags(task, features) for features in _FEATURES)
+    scored = (score_flags(x[rows], y[rows], wrong[rows], task.kinds[rows]) for x, y in found)
+    return max(scored, key=lambda one: one["f1"])
 
 
 @functools.cache

@@ -5,6 +5,7 @@ given_label, true_label and kind; files of the kind `unknown` are not scored. `F
 the image size. Only features are cached, so no figure outlives a change to the recipe.
 """
 
+import argparse
 import logging
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,8 @@ from fopro_jax.jobs import pipeline
 from fopro_jax.jobs.copy_search import search_copies
 from fopro_jax.jobs.inputs import open_sets
 from fopro_jax.jobs.settings import plan_run
-from fopro_jax.recipe.concluding import conclude
+from fopro_jax.recipe import concluding
+from fopro_jax.recipe.estimate import Estimate
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.studies.truth import calibration_error, score_flags
 from fopro_jax.vectors import unit_rows
@@ -30,17 +32,36 @@ SIGLIP, DINOV2, CLASS_TOKEN = slice(0, 768), slice(768, None), slice(768, 768 + 
 
 
 class Run(NamedTuple):
-    """`labels` and `scores` are the verdicts on the web files; the rest is about test photos."""
+    """The first five are about web files, and the next three about test photos."""
 
+    given: np.ndarray
+    truth: np.ndarray
+    kinds: np.ndarray
     labels: np.ndarray
     scores: np.ndarray
+    is_known: np.ndarray
     is_right: np.ndarray
+    is_rejected: np.ndarray
     calibration_error: float
-    estimate: float
+    estimate: Estimate | None
 
     @property
     def accuracy(self):
-        return self.is_right.mean()
+        return self.is_right[self.is_known].mean()
+
+    @property
+    def found(self):
+        """bool for each web file: wrong, and flagged."""
+        return (self.labels != self.given) & (self.truth != self.given) & (self.kinds != "unknown")
+
+    def verdicts(self, among=True):
+        """F1, the share of right files flagged, and more. Empty if no file's truth is known."""
+        if not (rows := (self.kinds != "unknown") & among).any():
+            return {}
+        flagged, wrong = (x[rows] != self.given[rows] for x in (self.labels, self.truth))
+        figures = score_flags(flagged, self.scores[rows], wrong, self.kinds[rows])
+        figures["right_flagged"] = flagged[~wrong].mean()
+        return figures if wrong.any() else figures | {"f1": np.nan}
 
 
 class Task:
@@ -61,7 +82,6 @@ class Task:
             self.encoded, test = read_features(features, sets)
         else:
             logging.getLogger("fopro_jax").setLevel(logging.ERROR)
-            cache_compilations()
             request = pipeline.Request(
                 plan=plan,
                 classifies=True,
@@ -90,6 +110,7 @@ class Task:
         seed=0,
         *,
         web=True,
+        groups=None,
         answers=None,
         pool=(),
         channels=None,
@@ -99,46 +120,54 @@ class Task:
 
         Args:
             web: bool for each web file: those that the scrape holds.
+            groups: For each class of the run, the task's classes that it is made of. It takes the
+                name of the first.
             pool: Test photos to give as unlabelled.
             channels: Of one encoder, to use alone.
             changes: To the fields of `Encoded`.
         """
         encoded, test, extra = self.encoded._replace(**changes), self.test, len(pool)
+        groups = [[k] for k in range(self.roster.classes)] if groups is None else groups
+        to = np.full(self.roster.classes + 1, OUTLIER)
+        for label, members in enumerate(groups):
+            to[members] = label
         present = self.shots(shots, seed)
         present[self.roster.web] = web
+        present &= to[self.roster.labels] != OUTLIER
+        channels = channels or slice(None)
+        features = np.vstack([encoded.features[:], test[list(pool)].astype(np.float16)])
+        features = features[:, channels]
         encoded = encoded._replace(
-            features=np.vstack([encoded.features[:], test[list(pool)].astype(np.float16)]),
+            features=features,
+            widths=encoded.widths if channels == slice(None) else np.array(features.shape[1:]),
             readable=np.append(encoded.readable & present, np.ones(extra, bool)),
+            names=encoded.names[[members[0] for members in groups], channels],
+            unwanted=encoded.unwanted[:, channels],
+            blanks=encoded.blanks.reshape(-1, test.shape[1])[:, channels],
         )
-        if channels:
-            features, test = encoded.features[:, channels], test[:, channels]
-            encoded = encoded._replace(
-                features=features,
-                widths=np.array(features.shape[1:]),
-                names=encoded.names[:, channels],
-                unwanted=encoded.unwanted[:, channels],
-            )
-        roster = Roster.create(self.given, self.sets.shots.labels, self.roster.classes, extra)
+        given, trusted = (np.maximum(to[x], 0) for x in (self.given, self.sets.shots.labels))
+        roster = Roster.create(given, trusted, len(groups), extra)
         roster.included[: len(self.roster)] = self.roster.included
         pictures = np.append(self.pictures, self.pictures.max() + 1 + np.arange(extra))
-        judgement, fitted, _ = conclude(encoded, roster.corrected(answers or {}), pictures)
-        chances = softmax(fitted.head.answer(test)[0], axis=1)
-        is_right, count = chances.argmax(axis=1) == self.test_labels, len(self.given)
+        judgement, fitted, _ = concluding.conclude(
+            encoded, roster.corrected(answers or {}), pictures
+        )
+        logits, strangeness = fitted.head.answer(test[:, channels])
+        is_right, count = logits.argmax(axis=1) == to[self.test_labels], len(given)
+        is_known = to[self.test_labels] != OUTLIER
+        confidence = softmax(logits, axis=1).max(axis=1)
         return Run(
+            given=given,
+            truth=to[self.truth],
+            kinds=np.where(present[:count], self.kinds, "unknown"),
             labels=judgement.labels[:count],
             scores=judgement.scores[:count],
+            is_known=is_known,
             is_right=is_right,
-            calibration_error=calibration_error(chances.max(axis=1), is_right),
-            estimate=fitted.estimate.accuracy if fitted.estimate else np.nan,
+            is_rejected=strangeness > 0,
+            calibration_error=calibration_error(confidence[is_known], is_right[is_known]),
+            estimate=fitted.estimate,
         )
-
-    def score(self, flagged, scores, among=True):
-        rows = self.is_scored & among
-        wrong = self.truth != self.given
-        return score_flags(flagged[rows], scores[rows], wrong[rows], self.kinds[rows])
-
-    def f1(self, run, among=True):
-        return self.score(run.labels != self.given, run.scores, among)["f1"]
 
     def _read_truth(self):
         file, known = self.folder / "truth.csv", {}
@@ -174,13 +203,37 @@ def read_features(file, sets):
     return Encoded(rows.astype(np.float16), *rest), test
 
 
+def run_studies(description, *studies):
+    """The command line of a benchmark whose studies each take the tasks and a number of draws."""
+    names = [study.__name__ for study in studies]
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("tasks", nargs="+")
+    parser.add_argument("--study", nargs="+", choices=names, default=names)
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--features", type=Path, help="a folder of TASK.npz, in place of encoding")
+    parser.add_argument("--full-detail", action="store_true", help="turn off views.quick")
+    args = parser.parse_args()
+    cache_compilations()
+    tasks = [
+        Task(spec, not args.full_detail, args.features and args.features / f"{Path(spec).name}.npz")
+        for spec in args.tasks
+    ]
+    for name in args.study:
+        studies[names.index(name)](tasks, args.draws)
+
+
+def text(cell):
+    """Fractions print as per cent, and a list of them with slashes between."""
+    if isinstance(cell, list | np.ndarray):
+        return " / ".join(map(text, cell))
+    if isinstance(cell, float | np.floating):
+        return "" if np.isnan(cell) else f"{100 * cell:.1f}"
+    return str(cell)
+
+
 def row(*cells):
-    """Of a Markdown table. Fractions print as per cent."""
-    texts = (
-        f"{100 * cell:.1f}" if isinstance(cell, float | np.floating) else str(cell)
-        for cell in cells
-    )
-    print("| " + " | ".join(texts) + " |", flush=True)
+    """Of a Markdown table."""
+    print("| " + " | ".join(map(text, cells)) + " |", flush=True)
 
 
 def header(*titles):
