@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from fopro_jax.copies.fingerprints import are_copies, fingerprints
 from fopro_jax.copies.search import NO_GROUP, group_copies
@@ -33,6 +33,16 @@ def mirrored(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 
 def turned(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return image.rotate(90 * rng.integers(1, 4), expand=True)
+
+
+def tilted(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """By 2 to 15 degrees either way, with black corners."""
+    return image.rotate(rng.uniform(2, 15) * rng.choice([-1, 1]), Image.Resampling.BILINEAR)
+
+
+def brightened(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Or darkened, by a factor of 1.05 to 1.3."""
+    return ImageEnhance.Brightness(image).enhance(rng.uniform(1.05, 1.3) ** rng.choice([-1, 1]))
 
 
 def cropped(image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -80,6 +90,8 @@ KINDS = {
         for edit in (mirrored, turned, cropped, bordered, watermarked, captioned)
     },
     "mirrored, cropped and watermarked": (mirrored, cropped, watermarked),
+    "tilted": (tilted,),
+    "brightened": (brightened,),
 }
 
 

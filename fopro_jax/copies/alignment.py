@@ -16,6 +16,7 @@ _MIN_SHARED = 0.5  # Of each picture's area.
 # In levels of 255: the difference at which a cell counts half, step by step.
 _OUTLIER_LEVELS = (12, 12, 5, 5, 5)
 _MAX_OUTLIERS, _SETTLED = 0.4, 1e-3
+_CLIPPED = 235  # From this level on, a cell may have lost detail to white.
 
 
 class Overlap(NamedTuple):
@@ -23,17 +24,23 @@ class Overlap(NamedTuple):
     blur: np.ndarray  # [2]: what makes both views equally sharp, in shares of the box's sides.
 
 
-def align(a: np.void, b: np.void, zoom: np.ndarray, shift: np.ndarray) -> Overlap | None:
+def align(
+    a: np.void, b: np.void, zoom: np.ndarray, shift: np.ndarray, inner: np.ndarray = WHOLE
+) -> tuple[Overlap, float, float] | None:
     """Refines the guess that the place p of `a` is at `zoom * p + shift` of `b`.
 
     It takes Gauss-Newton steps on the difference of the two views, with Cauchy weights so that
     a watermark does not pull. None means that the pictures share too little, or differ.
+    Only b's box `inner` is compared. It also gives the gain and offset from b's levels to a's.
     """
+    gain, offset = 1.0, 0.0
     for step, outlier in enumerate(_OUTLIER_LEVELS):
-        if (overlap := _overlap(a, b, zoom, shift)) is None:
+        if (overlap := _overlap(a, b, zoom, shift, inner)) is None:
             return None
         ours, theirs = views(a["luma"], b["luma"], overlap)
-        gap = (ours - theirs).ravel()
+        misfit = (ours - gain * theirs - offset) / outlier
+        gain, offset = _tone(ours, theirs, 1 / (1 + misfit**2))
+        gap = (ours.clip(max=gain * 255 + offset) - (gain * theirs + offset).clip(max=255)).ravel()
         if step > 1 and np.count_nonzero(np.abs(gap) > outlier) > _MAX_OUTLIERS * gap.size:
             return None
         dy, dx = np.gradient((ours + theirs) / 2, 1 / GRID)
@@ -45,7 +52,7 @@ def align(a: np.void, b: np.void, zoom: np.ndarray, shift: np.ndarray) -> Overla
         box, (move, grow) = overlap.boxes[0], change.reshape(2, 2)
         shift = shift + zoom * (move * (box[:, 1] - box[:, 0]) - grow * box.mean(axis=1))
         zoom = zoom * (1 + grow)
-    return overlap
+    return overlap and (overlap, gain, offset)
 
 
 def views(ours: np.ndarray, theirs: np.ndarray, overlap: Overlap) -> tuple[np.ndarray, np.ndarray]:
@@ -66,10 +73,23 @@ def view(cells: np.ndarray, box: np.ndarray, blur: np.ndarray) -> np.ndarray:
     return rows @ cells.astype(np.float32) @ columns.T
 
 
-def _overlap(a: np.void, b: np.void, zoom: np.ndarray, shift: np.ndarray) -> Overlap | None:
+def _tone(ours: np.ndarray, theirs: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The gain and offset that give `theirs` our mean and contrast, where neither is clipped."""
+    weights = (weights * (np.maximum(ours, theirs) < _CLIPPED)).ravel() + 1e-6
+    cells, weights = np.stack([ours.ravel(), theirs.ravel()]), weights / weights.sum()
+    means = cells @ weights
+    variances = (cells - means[:, None]) ** 2 @ weights + 1
+    gain = np.sqrt(variances[0] / variances[1])
+    return gain, means[0] - gain * means[1]
+
+
+def _overlap(
+    a: np.void, b: np.void, zoom: np.ndarray, shift: np.ndarray, inner: np.ndarray
+) -> Overlap | None:
     low, high = np.maximum(-0.5, (-0.5 - shift) / zoom), np.minimum(0.5, (0.5 - shift) / zoom)
     if np.maximum(high - low, 0).prod() * min(1, zoom.prod()) < _MIN_SHARED:
         return None
+    low, high = np.clip((inner.T - shift) / zoom, low, high)
     # A small image holds less detail than its sketch has cells.
     ours, theirs = (np.minimum(len(s["luma"]), 0.75 * s["size"][::-1]) for s in (a, b))
     blur = COMMON_BLUR / np.minimum(ours, theirs * zoom)

@@ -16,8 +16,8 @@ from fopro_jax.formats.piles import deal
 
 _TABLES, _CHUNK = 10, 2**13
 _PATTERN = np.dtype([("id", "<i8"), ("hash", "<u8"), ("pattern", "i1", 24)])
-_MIN_OUTLINE_COSINE, _MIN_PATTERN_PRODUCT = 0.98, 0.93 * 127**2
-_MIN_MATCHES, _MAX_MISPLACEMENT, _MAX_ZOOM = 3, 0.04, 2
+_MIN_OUTLINE_COSINE, _MIN_PATTERN_PRODUCT = 0.98, 0.86 * 127**2
+_MIN_MATCHES, _MAX_MISPLACEMENT, _MAX_ZOOM, _MAX_ANGLE = 3, 0.04, 2, np.radians(25)
 # [a, b]: the turn that brings a patch whose own turn is b onto one whose own turn is a.
 _BETWEEN = np.array(
     [[(a.T @ b == TURNS).all(axis=(1, 2)).argmax() for b in TURNS] for a in TURNS], np.int8
@@ -30,8 +30,8 @@ class Placements(NamedTuple):
     query: np.ndarray
     known: np.ndarray
     turn: np.ndarray
-    zoom: np.ndarray
-    shift: np.ndarray  # [P, 2]
+    zoom: np.ndarray  # Places are complex, y + ix, so it also rotates.
+    shift: np.ndarray
 
 
 def similar_outlines(sketches: Sketches) -> Iterator[np.ndarray]:
@@ -40,14 +40,14 @@ def similar_outlines(sketches: Sketches) -> Iterator[np.ndarray]:
     Plain pictures, which have no keypoints, are not turned.
     """
     outlines, brightness, has_keypoints = _outlines(sketches)
-    yield close_pairs(outlines, outlines, _MIN_OUTLINE_COSINE, 4, brightness)
+    yield close_pairs(outlines, _MIN_OUTLINE_COSINE, 4, _TABLES, brightness)
     rows, cells = np.flatnonzero(has_keypoints), np.arange(64).reshape(1, 8, 8)
     for back in _BETWEEN[1:, 0]:
         turned = np.ix_(rows, np.append(turn_images(cells, back), 64))
-        query, match = close_pairs(
-            outlines[turned], outlines, _MIN_OUTLINE_COSINE, 1, tables=_TABLES // 2
-        )
-        yield np.stack([rows[query], match])
+        both = np.concatenate([outlines[turned], outlines])
+        query, match = close_pairs(both, _MIN_OUTLINE_COSINE, 2, _TABLES // 2)
+        is_mixed = (query < len(rows)) & (match >= len(rows))
+        yield np.stack([rows[query[is_mixed]], match[is_mixed] - len(rows)])
 
 
 def matching_keypoints(sketches: Sketches) -> Iterator[Placements]:
@@ -60,10 +60,11 @@ def matching_keypoints(sketches: Sketches) -> Iterator[Placements]:
         kept = sizes[group] >= _MIN_MATCHES
         a, b = _keypoints(sketches, first[kept]), _keypoints(sketches, second[kept])
         keys, group = np.unique(keys[kept], return_inverse=True)
-        there = np.einsum("pij,pj->pi", TURNS[turn[kept]], b["place"].astype(float))
-        zoom, shift, votes = _fit(group, a["place"].astype(float), there, b["scale"] / a["scale"])
+        there = np.einsum("pij,pj->pi", TURNS[turn[kept]], b["place"].astype(float)) @ [1, 1j]
+        zoom, shift, votes = _fit(group, a["place"] @ [1, 1j], there, b["scale"] / a["scale"])
 
-        is_likely = (votes >= _MIN_MATCHES) & (zoom < _MAX_ZOOM) & (zoom > 1 / _MAX_ZOOM)
+        is_likely = (votes >= _MIN_MATCHES) & (abs(np.log(abs(zoom))) < np.log(_MAX_ZOOM))
+        is_likely &= abs(np.angle(zoom)) < _MAX_ANGLE
         order = np.argsort(-votes, kind="stable")
         order = order[is_likely[order]]
         pair, turn = np.divmod(keys[order], len(TURNS))
@@ -71,28 +72,17 @@ def matching_keypoints(sketches: Sketches) -> Iterator[Placements]:
 
 
 def close_pairs(
-    queries: np.ndarray,
-    known: np.ndarray,
-    min_product: float,
-    reach: int,
-    tie_breaks: np.ndarray | int = 0,
-    tables: int = _TABLES,
+    vectors: np.ndarray, min_product: float, reach: int, tables: int, ties: np.ndarray | int = 0
 ) -> np.ndarray:
-    """[Q, D], [N, D] -> int[2, P]: most of the pairs whose dot product is large.
+    """[N, D] -> int[2, P]: most of the pairs whose dot product is large, the lower row first.
 
-    A query meets `reach` of the known on each side. If both are one array, each pair comes once,
-    with its lower row first, and the bytes of `tie_breaks` order equal hashes.
+    Each meets `reach` others on either side. The bytes of `ties` order equal hashes.
     """
     keys = np.zeros(0, np.int64)
-    for planes in _planes(known.shape[1], tables if len(queries) and len(known) else 0):
-        hashes = _hash(known, planes, tie_breaks)
-        if queries is known:
-            first, second = _close_within(known, hashes, min_product, reach)
-        else:
-            ours = _hash(queries, planes)
-            first, second = _close_between(queries, ours, known, hashes, min_product, reach)
-        keys = _without_repeats(np.append(keys, first * len(known) + second))
-    return np.stack(np.divmod(keys, max(len(known), 1)))
+    for planes in _planes(vectors.shape[1], tables if len(vectors) else 0):
+        first, second = _close_within(vectors, _hash(vectors, planes, ties), min_product, reach)
+        keys = _without_repeats(np.append(keys, first * len(vectors) + second))
+    return np.stack(np.divmod(keys, max(len(vectors), 1)))
 
 
 def _matches_within(sketches: Sketches) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -138,27 +128,6 @@ def _close_within(
     return np.concatenate(found, axis=1)
 
 
-def _close_between(
-    queries: np.ndarray,
-    query_hashes: np.ndarray,
-    known: np.ndarray,
-    hashes: np.ndarray,
-    min_product: float,
-    reach: int,
-) -> np.ndarray:
-    """int[2, P]: each query, with the close ones of the known that are its neighbours by hash."""
-    order, found = np.argsort(hashes, kind="stable"), []
-    places = np.searchsorted(hashes[order], query_hashes)
-    for start in range(0, len(queries), _CHUNK):
-        vectors = queries[start : start + _CHUNK].astype(np.float32, copy=False)
-        for step in range(-reach, reach):
-            theirs = order.take(places[start : start + _CHUNK] + step, mode="wrap")
-            near = known[theirs].astype(np.float32, copy=False)
-            close = np.flatnonzero(np.einsum("nd,nd->n", vectors, near) > min_product)
-            found.append([start + close, theirs[close]])
-    return np.concatenate(found, axis=1)
-
-
 def _planes(width: int, tables: int) -> Iterable[np.ndarray]:
     return np.random.default_rng(0).standard_normal((tables, width, 64), np.float32)
 
@@ -191,7 +160,7 @@ def _outlines(sketches: Sketches) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         outlines[rows, :64] = cells - means[:, None]
         outlines[rows] /= np.linalg.norm(outlines[rows], axis=1, keepdims=True)
         has_keypoints[rows] = chunk["keypoints"]["scale"][:, 0] > 0
-    return outlines, brightness, has_keypoints
+    return outlines.astype(np.float16), brightness, has_keypoints
 
 
 def _patterns(chunk: np.ndarray, start: int = 0) -> np.ndarray:
@@ -228,17 +197,19 @@ def _fit(
     def median(values: np.ndarray) -> np.ndarray:
         return values[np.lexsort((values, group))][np.cumsum(sizes) - (sizes + 1) // 2]
 
-    zoom = median(zooms.astype(float))
-    shift = np.stack([median(gaps) for gaps in (there - zoom[group, None] * here).T], axis=1)
-    misplacement = np.abs(there - zoom[group, None] * here - shift[group]).max(axis=1)
-    agrees = misplacement < _MAX_MISPLACEMENT
+    def centred(places: np.ndarray) -> np.ndarray:
+        return places - (median(places.real) + 1j * median(places.imag))[group]
+
+    angles = np.angle(centred(there) * centred(here).conj())
+    zoom = median(zooms.astype(float)) * np.exp(1j * median(angles))
+    agrees = abs(centred(there - zoom[group] * here)) < _MAX_MISPLACEMENT
     votes = np.bincount(group, agrees)
 
     def mean(values: np.ndarray) -> np.ndarray:
-        sums = [np.bincount(group, agrees * column) for column in values.T]
-        return np.stack(sums, axis=1) / np.maximum(votes, 1)[:, None]
+        real, imag = (np.bincount(group, agrees * part) for part in (values.real, values.imag))
+        return (real + 1j * imag) / np.maximum(votes, 1)
 
     ours, theirs = here - mean(here)[group], there - mean(there)[group]
     prior = 1e-3  # Keypoints that lie close together say less of the zoom than their scales do.
-    zoom = (mean(ours * theirs).sum(axis=1) + prior * zoom) / (mean(ours**2).sum(axis=1) + prior)
-    return zoom, mean(there) - zoom[:, None] * mean(here), votes
+    zoom = (mean(ours.conj() * theirs) + prior * zoom) / (mean(abs(ours) ** 2) + prior)
+    return zoom, mean(there) - zoom * mean(here), votes

@@ -26,6 +26,11 @@ _MEAN_LUMA_TOLERANCE, _MEAN_CHROMA_TOLERANCE = 1.3, 2  # Away from marks.
 _MIN_CONFIRMED, _MIN_AGREEMENT = 0.15, 0.87
 _MAX_MARKED = 0.3
 _MIN_ELONGATION = 2.5  # Of a line of text.
+# Smaller changes are not undone, since two frames of a video differ by as much.
+_MIN_ANGLE, _MIN_TONE_CHANGE = np.radians(2), 6
+_MAX_TONE_CHANGE = 80
+_TONED_LEEWAY = 1.5  # Clipping at white can only be guessed from a sketch.
+_TO_RGB = np.array([[1, 0, 1.402], [1, -0.344, -0.714], [1, 1.772, 0]])  # From YCbCr.
 
 
 def same_frame(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -57,14 +62,49 @@ def same_frame(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (excess <= slack) & (was_resized | (_rms(luma_gap) <= a["noise"] + b["noise"]))
 
 
-def same_picture(a: np.void, b: np.void, zoom: float, shift: np.ndarray) -> bool:
+def same_picture(a: np.void, b: np.void, zoom: complex, shift: complex) -> bool:
     """Whether two sketches agree in fine detail where they overlap, but for marks such as text.
 
-    The place p of `a` is near `zoom * p + shift` of `b`, in the units of keypoints.
+    The place p of `a` is near `zoom * p + shift` of `b`, as y + ix in the units of keypoints.
     """
     our_sides, sides = extent(a["size"]), extent(b["size"])
-    if (overlap := align(a, b, zoom * our_sides / sides, shift / sides)) is None:
+    inner, angle = WHOLE, float(np.angle(zoom))
+    is_large = min(*a["size"], *b["size"]) >= SMALL  # Once adjusted, small look-alikes would agree.
+    if is_large and abs(angle) > _MIN_ANGLE:
+        (b, inner), shift = _rotated_back(b, angle), shift * abs(zoom) / zoom
+    guess = abs(zoom) * our_sides / sides, np.array([shift.real, shift.imag]) / sides
+    if (aligned := align(a, b, *guess, inner)) is None:
         return False
+    overlap, gain, offset = aligned
+    change = max(abs((gain - 1) * level + offset) for level in (64, 192))
+    if not (is_large and _MIN_TONE_CHANGE < change < _MAX_TONE_CHANGE):
+        return _agree(a, b, overlap)
+    # The darker is brightened, since what was clipped at white cannot be darkened again.
+    is_darker = gain * 255 + offset > 255
+    pair = (a, _toned(b, gain, offset)) if is_darker else (_toned(a, 1 / gain, -offset / gain), b)
+    return _agree(*pair, overlap, _TONED_LEEWAY) or _agree(a, b, overlap)
+
+
+def _rotated_back(sketch: np.void, angle: float) -> tuple[np.void, np.ndarray]:
+    """The sketch with its cells rotated about the centre, and a box that they still fill."""
+    cos, sin, sides, upright = np.cos(angle), np.sin(angle), extent(sketch["size"]), sketch.copy()
+    matrix = np.array([[cos, -sin], [sin, cos]]) * sides / sides[:, None]
+    for cells in (upright["luma"], *np.moveaxis(upright["chroma"], 2, 0)):
+        offset = (1 - matrix.sum(axis=1)) * (len(cells) - 1) / 2
+        cells[:] = scipy.ndimage.affine_transform(cells, matrix, offset, mode="mirror")
+    return upright, WHOLE / np.abs(matrix).sum(axis=1, keepdims=True)
+
+
+def _toned(sketch: np.void, gain: float, offset: float) -> np.void:
+    """As if each of red, green and blue had become `gain * level + offset`."""
+    chroma = sketch["chroma"].repeat(3, axis=0).repeat(3, axis=1) - 128.0
+    colours = gain * np.dstack([sketch["luma"], chroma]) @ _TO_RGB.T + offset
+    cells, toned = colours.clip(0, 255) @ np.linalg.inv(_TO_RGB).T, sketch.copy()
+    toned["luma"], toned["chroma"] = cells[..., 0] + 0.5, pool(cells[None, ..., 1:], 3)[0] + 128
+    return toned
+
+
+def _agree(a: np.void, b: np.void, overlap: Overlap, leeway: float = 1) -> bool:
     ours, theirs = views(a["luma"], b["luma"], overlap)
     gap, texture = ours - theirs, np.minimum(_texture(ours), _texture(theirs))
     slack = _slack(min(*a["size"], *b["size"]))
@@ -76,7 +116,7 @@ def same_picture(a: np.void, b: np.void, zoom: float, shift: np.ndarray) -> bool
     confirmed = textured & (_texture(gap) < _TEXTURE_TOLERANCE * texture)
     return bool(
         confirmed.sum() > max(_MIN_CONFIRMED * GRID**2, _MIN_AGREEMENT * textured.sum())
-        and np.abs(gap[clear]).mean() < _MEAN_LUMA_TOLERANCE * slack
+        and np.abs(gap[clear]).mean() < _MEAN_LUMA_TOLERANCE * slack * leeway
         and colour_gap[clear].mean() < _MEAN_CHROMA_TOLERANCE
         and differs.mean() < _MAX_MARKED
         and _are_marks(differs, gap, colour_gap)

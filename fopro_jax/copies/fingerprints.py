@@ -23,7 +23,7 @@ _FREQUENCIES, _BITS = 16, 128
 _FEW_FLIPS, _MAX_FLIPS, _MAX_COLOUR_GAP = 3, 12, 4
 _LEAD, _MAX_RIVALS = 16, 3  # In flips. Rivals include the match itself, and its known copies.
 _KNOWN_CORNERS, _QUERY_CORNERS = 9, 13  # How many of the strongest keypoints form triangles.
-_SHAPE_TOLERANCE, _ANGLE_TOLERANCE, _SCALE_TOLERANCE = 0.03, 0.02, 0.2
+_SHAPE_TOLERANCE, _ANGLE_TOLERANCE, _SCALE_TOLERANCE = 0.03, 0.5, 0.2
 _MAX_MISPLACEMENT, _MIN_MATCHES = 0.004, 10
 _CHUNK = 32
 

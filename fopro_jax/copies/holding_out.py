@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fopro_jax.copies.search import NO_GROUP
-from fopro_jax.data.roster import Roster
+from fopro_jax.data.roster import OUTLIER, Roster
 from fopro_jax.errors import first_few
 
 logger = logging.getLogger(__name__)
@@ -30,6 +30,24 @@ class Copies:
     held_out: dict[int, str] = dataclasses.field(default_factory=dict)
 
 
+def alike_by_nature(leaders: np.ndarray, roster: Roster, contents: np.ndarray) -> np.ndarray:
+    """bool, as `leaders`: the images of classes that mostly resemble others, and their copies.
+
+    There the labels rest on what the search overlooks, such as a scratch or a mirroring. Equal
+    files vote once, so that a placeholder is one picture however many links were dead.
+    """
+    voters = np.flatnonzero(roster.given != OUTLIER)
+    voters = voters[np.unique(contents[voters], return_index=True)[1]]
+    groups, labels = leaders[voters], roster.given[voters]
+    ids, classes = np.unique(np.unique([groups, labels], axis=1)[0], return_counts=True)
+    is_across = np.isin(groups, ids[(classes > 1) & (ids != NO_GROUP)])
+    across, sizes = (np.bincount(labels, x, roster.classes) for x in (is_across, None))
+    rows = np.flatnonzero(np.isin(roster.given, np.flatnonzero(across > np.maximum(sizes / 2, 2))))
+    is_alike = np.isin(leaders, leaders[rows]) & (leaders != NO_GROUP)
+    is_alike[rows] = True
+    return is_alike
+
+
 def hold_out(
     leaders: np.ndarray,
     roster: Roster,
@@ -37,18 +55,11 @@ def hold_out(
     test_paths: list[str],
     class_names: Sequence[str],
 ) -> tuple[Roster, Copies]:
-    """`sort_copies` of the readable files, and the roster without those that must not train."""
-    usable = dataclasses.replace(roster, included=roster.included & readable)
-    copies = sort_copies(leaders, usable, test_paths, class_names)
-    included = roster.included.copy()
-    included[list(copies.held_out)] = False
-    return dataclasses.replace(roster, included=included), copies
+    """The roster without the files that must not train, and why.
 
-
-def sort_copies(
-    leaders: np.ndarray, roster: Roster, test_paths: list[str], class_names: Sequence[str]
-) -> Copies:
-    """`leaders` is what `group_copies` gives for the roster's rows and then the test images."""
+    `leaders` is what `group_copies` gives for the roster's rows and then the test images.
+    """
+    usable = roster.included & readable
     own, of_tests = leaders[: len(roster)], leaders[len(roster) :].tolist()
     grouped = np.flatnonzero(own != NO_GROUP)
     ids, members, sizes = np.unique(own[grouped], return_inverse=True, return_counts=True)
@@ -57,14 +68,14 @@ def sort_copies(
     leaks = {row: test_of[own[row]] for row in grouped.tolist() if own[row] in test_of}
 
     # A file that the user has dropped no longer speaks for its class.
-    voters = (roster.included & (roster.web | roster.trusted))[grouped]
+    voters = (usable & (roster.web | roster.trusted))[grouped]
     pairs = np.unique([members[voters], roster.labels[grouped][voters]], axis=1)
     spans_classes = np.bincount(pairs[0], minlength=len(ids)) > 1
     doubtful = grouped[spans_classes[members] & (roster.web & ~roster.verified)[grouped]]
     held_out = dict.fromkeys(doubtful.tolist(), ACROSS_CLASSES)
     held_out |= {row: LEAK for row in leaks if not roster.trusted[row]}
 
-    remains = roster.included & roster.web
+    remains = usable & roster.web
     had_images = roster.labels[remains]
     remains[list(held_out)] = False
     if starved := set(np.setdiff1d(had_images, roster.labels[remains]).tolist()):
@@ -79,4 +90,5 @@ def sort_copies(
             if not (roster.web[row] and roster.labels[row] in starved)
         }
     groups = dict(zip(grouped.tolist(), numbers[members].tolist(), strict=True))
-    return Copies(groups, leaks, held_out)
+    included = roster.included & ~np.isin(np.arange(len(roster)), list(held_out))
+    return dataclasses.replace(roster, included=included), Copies(groups, leaks, held_out)

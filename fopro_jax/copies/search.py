@@ -1,9 +1,10 @@
-"""Finds images that are the same picture, though resized, turned, cropped, framed or written on.
+"""Finds images that are the same picture, though resized, turned, cropped, brightened or marked.
 
 Each image becomes a sketch of 4 kB. Hashing proposes pairs, and their sketches decide.
 """
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -20,20 +21,24 @@ NO_GROUP = -1
 _CHUNK = 2048
 
 
-def group_copies(sketches: np.ndarray | DiskRows) -> np.ndarray:
+def group_copies(
+    sketches: np.ndarray | DiskRows, closely: range = range(0), edited: bool = True
+) -> np.ndarray:
     """SKETCH[N] -> int[N]: the first row of each image's group, or NO_GROUP if it has no copy.
 
     A row of zeros stands for an unreadable file. The answer is cached, as it takes most of a rerun.
+    The rows `closely` are also searched alone, since hashing misses fewer copies among few.
+    Without `edited`, a copy has the same pixels or has only been resized.
     """
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(repr((closely, edited)).encode())
     for _, chunk in Sketches.whole(sketches).chunks():
         digest.update(chunk.view(np.uint8).data)
     table = f"copies {code_digest('copies/*.py')}"
-    found = remember(table, digest.digest(), lambda: _group(sketches).astype("<i4").tobytes())
-    return np.frombuffer(found, "<i4")
+    found = remember(table, digest.digest(), lambda: _group(sketches, closely, edited).tobytes())
+    return np.frombuffer(found, np.intp).copy()
 
 
-def _group(sketches: np.ndarray | DiskRows) -> np.ndarray:
+def _group(sketches: np.ndarray | DiskRows, closely: range, edited: bool) -> np.ndarray:
     from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and only needed here.
 
     distinct, twins = _distinct(sketches)
@@ -42,7 +47,10 @@ def _group(sketches: np.ndarray | DiskRows) -> np.ndarray:
     def are_joined(first: int, second: int) -> bool:
         return first in groups and second in groups and groups.connected(first, second)
 
-    for first, second in _copies(distinct, are_joined):
+    few = np.setdiff1d(twins[closely], -1)
+    close = _copies(Sketches(sketches, distinct.rows[few]), lambda *_: False) if len(few) else ()
+    pairs = _copies(distinct, are_joined) if edited else _resized(distinct)
+    for first, second in itertools.chain(few[list(close)].tolist(), pairs):
         groups.add(first)
         groups.add(second)
         groups.merge(first, second)
@@ -86,6 +94,18 @@ def _copies(
                 sketches[[query]][0], _turned(sketches[[match]], turn)[0], zoom, shift
             ):
                 yield query, match
+
+
+def _resized(sketches: Sketches) -> Iterator[list[int]]:
+    """Each with its nearest, if that is it at another size. One copy must not join all frames."""
+    pairs = next(candidates.similar_outlines(sketches)).T
+    cells = (sketches[x]["luma"] for x in np.array_split(pairs, 1 + len(pairs) // _CHUNK))
+    gaps = [np.subtract(x[:, 0], x[:, 1], dtype=np.float32).var(axis=(1, 2)) for x in cells]
+    pairs = pairs[np.argsort(np.concatenate(gaps), kind="stable")]
+    for pair in pairs[np.unique(pairs, return_index=True)[1] // 2].tolist():
+        ours, theirs = sketches[pair][:, None]
+        if (ours["size"] != theirs["size"]).any() and checks.same_frame(ours, theirs):
+            yield pair
 
 
 def _turned(sketches: np.ndarray, turn: int) -> np.ndarray:

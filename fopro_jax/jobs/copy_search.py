@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fopro_jax.copies.holding_out import Copies, hold_out
+from fopro_jax.copies.holding_out import Copies, alike_by_nature, hold_out
 from fopro_jax.copies.search import NO_GROUP, group_copies
 from fopro_jax.copies.sketches import SKETCH, are_readable, sketch_each
 from fopro_jax.data.image_set import ImageSet
@@ -24,6 +24,7 @@ class Search:
     """`roster` lacks the files that are held out. `copies` is None if none were looked for.
 
     Attributes:
+        is_alike: bool[N], `alike_by_nature`. A fingerprint could not tell these apart.
         leaked: For each test set, bool[N]: the images with a copy that trains.
     """
 
@@ -32,6 +33,7 @@ class Search:
     copies: Copies | None = None
     sketches: np.ndarray | DiskRows = dataclasses.field(default_factory=lambda: np.zeros(0, SKETCH))
     leaked: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    is_alike: np.ndarray | np.bool = np.False_
 
     @functools.cached_property
     def pictures(self) -> np.ndarray:
@@ -47,7 +49,7 @@ class Search:
         return is_same | self.leaked.get(name, False)
 
     def seen(self) -> Seen:
-        rows = np.flatnonzero(self.roster.included[: len(self.sketches)])
+        rows = np.flatnonzero((self.roster.included & ~self.is_alike)[: len(self.sketches)])
         return Seen.of(self._contents, self.sketches[rows[-MOST_SKETCHES:]])
 
     @property
@@ -66,10 +68,14 @@ def search_copies(sets: Sets, roster: Roster, is_wanted: bool) -> Search:
         )
     )
     sketches = DiskRows.collect(chunks, (), SKETCH)
-    leaders, readable = group_copies(sketches), are_readable(sketches)[: len(roster)]
+    photos = range(len(sets.web), len(sets.web) + len(sets.shots))
+    leaders, readable = group_copies(sketches, photos), are_readable(sketches)[: len(roster)]
+    is_alike = alike_by_nature(leaders, roster, np.array(sets.catalogue.contents, "S"))
+    if len(rows := np.flatnonzero(is_alike)):
+        leaders[rows] = np.append(rows, NO_GROUP)[group_copies(sketches[rows], edited=False)]
     test_paths = [path for images in sets.tests.values() for path in images.paths]
     roster, copies = hold_out(leaders, roster, readable, test_paths, sets.class_names)
     own, *of_tests, _ = np.split(leaders, np.cumsum([len(roster), *map(len, sets.tests.values())]))
     training = own[roster.included & (own != NO_GROUP)]
     leaked = {name: np.isin(x, training) for name, x in zip(sets.tests, of_tests, strict=True)}
-    return Search(sets.catalogue, roster, copies, sketches, leaked)
+    return Search(sets.catalogue, roster, copies, sketches, leaked, is_alike[: len(roster)])

@@ -3,14 +3,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 from scipy import ndimage
 from sklearn.datasets import load_digits
 
 from benchmarks.planted_copies import KINDS, plant
 from fopro_jax.copies import alignment, candidates, keypoints, search
 from fopro_jax.copies.fingerprints import are_copies, fingerprints
-from fopro_jax.copies.holding_out import sort_copies
+from fopro_jax.copies.holding_out import alike_by_nature, hold_out
 from fopro_jax.copies.keypoints import TURNS, turn_images
 from fopro_jax.copies.search import NO_GROUP, group_copies
 from fopro_jax.copies.sketches import SKETCH, Sketches, sketch
@@ -56,7 +56,8 @@ def test_each_kind_of_copy_of_a_photo_is_found(shared, kind):
     originals, planted = group_copies(rows).reshape(2, -1)
     found = (planted == originals) & (originals != NO_GROUP)
     is_whole = kind in ("resized", "mirrored", "turned")
-    assert found.mean() >= (0.97 if is_whole else 0.85)
+    is_adjusted = kind in ("tilted", "brightened")
+    assert found.mean() >= (0.97 if is_whole else 0.55 if is_adjusted else 0.85)
     assert len(set(originals[found].tolist())) == found.sum()
 
     known, queries = fingerprints(rows[: len(files)]), rows[len(files) :]
@@ -82,6 +83,46 @@ def test_edited_copies_join_their_original_and_no_other():
     assert leaders.tolist() == [NO_GROUP, 1, NO_GROUP, *expected]
     *by_fingerprint, stranger = are_copies(queries, fingerprints(known))
     assert all(by_fingerprint[:8]) and sum(by_fingerprint[8:]) >= 4 and not stranger
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda x: x.rotate(8, Image.BILINEAR),
+        lambda x: x.rotate(-4, Image.BICUBIC, fillcolor="white").resize((160, 120)),
+        lambda x: ImageEnhance.Brightness(x).enhance(1.2),
+        lambda x: ImageEnhance.Contrast(x).enhance(0.8),
+        lambda x: x.point(lambda level: level + 25),
+        lambda x: ImageEnhance.Brightness(ImageOps.mirror(x).rotate(6, Image.BILINEAR)).enhance(
+            0.8
+        ),
+    ],
+)
+def test_augmented_copies_join_their_original_and_no_other(edit):
+    known = sketches(encoded(scene(seed)) for seed in range(3))
+    queries = sketches(encoded(edit(scene(seed))) for seed in range(1, 4))
+    leaders = group_copies(np.concatenate([known, queries]))
+    assert leaders.tolist() == [NO_GROUP, 1, 2, 1, 2, NO_GROUP]
+    assert are_copies(queries, fingerprints(known)).tolist() == [True, True, False]
+
+
+def test_copies_that_hashing_misses_among_many_are_found_among_a_few(monkeypatch):
+    match = candidates.matching_keypoints
+    monkeypatch.setattr(candidates, "matching_keypoints", lambda x: match(x) if len(x) < 3 else ())
+    rows = sketches(map(encoded, [scene(30), scene(31), scene(31).rotate(8, Image.BILINEAR)]))
+    assert group_copies(rows).tolist() == [NO_GROUP] * 3
+    assert group_copies(rows, closely=range(1, 3)).tolist() == [NO_GROUP, 1, 1]
+
+
+def test_only_classes_that_mostly_resemble_others_are_alike_by_nature():
+    pairs = [(label, 1 + k, f"{label} {k}") for label in (0, 1) for k in range(3)]
+    dead_links = [(label, 9, "placeholder") for label in (2, 3) for _ in range(9)]
+    own = [(label, NO_GROUP, str(label)) for label in range(4)]
+    labels, leaders, contents = map(np.array, zip(*pairs, *own, *dead_links, strict=True))
+    of_tests = [1, 9, NO_GROUP]
+    roster = Roster.create(labels, labels[:0], 4)
+    is_alike = alike_by_nature(np.append(leaders, of_tests), roster, contents)
+    assert is_alike.tolist() == [*(labels < 2), True, False, False]
 
 
 def test_crops_are_found_across_the_piles_of_a_search_on_disk(monkeypatch):
@@ -121,7 +162,7 @@ def test_a_shared_backdrop_makes_no_copies():
         with_object(1, 24),
         with_object(2, 60),
         Image.merge("RGB", (blue, green, red)),
-        scene(0).rotate(3),
+        scene(0).rotate(40),
         scene(0).crop((0, 0, 100, 75)),
     ]
     assert (group_copies(sketches(map(encoded, images))) == NO_GROUP).all()
@@ -149,7 +190,7 @@ def test_turns_move_cells_as_they_move_places():
 def test_alignment_recovers_a_crop_from_a_rough_guess():
     whole, part = sketches(encoded(x, "PNG") for x in (scene(0), scene(0).crop((30, 6, 190, 126))))
     shift = np.array([66 / 150, 110 / 200]) - 0.5
-    overlap = alignment.align(part, whole, np.array([0.83, 0.78]), shift + 0.015)
+    overlap, *_ = alignment.align(part, whole, np.array([0.83, 0.78]), shift + 0.015)
     expected = 0.8 * overlap.boxes[0] + shift[:, None]
     np.testing.assert_allclose(overlap.boxes[1], expected, atol=0.002)
 
@@ -159,7 +200,7 @@ def test_hashing_finds_nearly_all_the_pairs_that_brute_force_does():
     vectors = rng.standard_normal((1000, 24)) + 0.15 * rng.standard_normal((2, 1000, 24))
     queries, known = vectors / np.linalg.norm(vectors, axis=2, keepdims=True)
     close = queries @ known.T > 0.93
-    found = candidates.close_pairs(queries, known, 0.93, 2)
+    found = candidates.close_pairs(np.vstack([queries, known]), 0.93, 2, 10) - [[0], [1000]]
     assert close[*found].all() and found.shape[1] > 0.95 * close.sum() > 900
 
 
@@ -221,5 +262,6 @@ def test_a_stored_fingerprint_keeps_its_meaning():
 def test_a_class_of_nothing_but_leaks_still_trains():
     labels = np.array([0, 1, 1])
     leaders = np.array([0, 1, NO_GROUP, 0, 1])
-    copies = sort_copies(leaders, Roster.create(labels, labels[:0], 2), ["p", "q"], ("x", "y"))
+    roster = Roster.create(labels, labels[:0], 2)
+    _, copies = hold_out(leaders, roster, np.ones(3, bool), ["p", "q"], ("x", "y"))
     assert (copies.leaks, list(copies.held_out)) == ({0: "p", 1: "q"}, [1])
