@@ -137,6 +137,7 @@ class Session:
         table, before = self.table, self.choices.column
         # Where the verdict is only an answer that has been withdrawn, there is none to accept.
         is_open = (before == NO_ANSWER) & ~np.isin(range(len(before)), list(self.findings.answers))
+        is_open &= ~table.is_ambiguous  # Any answer would let this file or its copy train.
         named: dict[str, Any] = {
             "keep": table.own,
             "drop": OUTLIER,

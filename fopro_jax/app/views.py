@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fopro_jax.copies.holding_out import ACROSS_CLASSES
 from fopro_jax.data.roster import NO_ANSWER, OUTLIER, Role
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.verdicts import CORRECTED, NOT_JUDGED, OFF_TOPIC, VERDICTS, Verdict
@@ -56,6 +57,7 @@ class Table:
         self.scores = np.array([one.score for one in files])
         self.groups = np.array([one.duplicate_group or 0 for one in files])
         self.readable = np.array([one.verdict != "unreadable" for one in files])
+        self.is_ambiguous = np.array([one.held_out == ACROSS_CLASSES for one in files])
         kinds = {text: _kind_of(text) for text in {one.reason for one in files}}
         self.reasons = np.array([kinds[one.reason] for one in files], object)
         # What keeping a file means, and what the method would do with it.

@@ -83,11 +83,15 @@ def read_cleaned(run: Path) -> list[Clean]:
         )
     columns = ("path", "label", "verdict", "duplicate_group", "held_out")
     later, best = _later_labels(run), {}
-    for line, cells in read_table(file, columns, optional=("content",), verbatim=("path", "label")):
+    table = list(read_table(file, columns, optional=("content",), verbatim=("path", "label")))
+    settled = {cells["duplicate_group"] for _, cells in table if later.get(cells["path"])} - {""}
+    for line, cells in table:
         path, is_held_out = cells["path"], bool(cells["held_out"])
         label = cells["label"] if cells["verdict"] in ("keep", "relabel") else ""
         if path in later and cells["verdict"] != "unreadable":
             label, is_held_out = later[path], cells["held_out"] == LEAK
+        elif cells["duplicate_group"] in settled:  # The corrected copy stands for it.
+            continue
         if label and not is_held_out:
             # Rows come by rising score, so the last of a group stands.
             best[cells["duplicate_group"] or line, label] = Clean(path, label, cells["content"])

@@ -35,8 +35,10 @@ def read_given(file: str | Path, run: Path, catalogue: Catalogue, origin: str) -
     """A file of further corrections, checked."""
     kept = read_kept(run, catalogue)
     given = _read(Path(file).expanduser(), run, catalogue, kept)
-    if given and all(
-        catalogue.find(key.role, key.path) is None and not key.content for key in given
+    known = {key.path for key in kept}  # They may have moved since the same command gave them.
+    if given and not any(
+        catalogue.find(key.role, key.path) is not None or key.content or key.path in known
+        for key in given
     ):
         raise FoproError(
             f"{file} names no file of {origin}, but {first_few([key.path for key in given], 2)}. "
@@ -107,7 +109,7 @@ def _read(file: Path, run: Path, catalogue: Catalogue, kept: Corrections) -> Cor
         row = last.find(role, path) if last else None
         return last.read_content(row) if last and row is not None else ""
 
-    return read_corrections(file, catalogue, seen_at)
+    return read_corrections(file, catalogue, seen_at, judged)
 
 
 def corrected(sets: Sets, answers: dict[int, int]) -> Roster:

@@ -106,8 +106,12 @@ def distinct_rows(
     """One row for all the copies of a picture in a folder, and each file's place among the rows.
 
     Of a picture's rows only one counts: a trusted photo, or else one that the user has answered.
+    To drop a file says nothing of its picture, as long as a copy remains.
     """
-    said, given = roster.answers, np.where(roster.given == OUTLIER, roster.labels, roster.given)
+    given = np.where(roster.given == OUTLIER, roster.labels, roster.given)
+    is_dropped = roster.answers == OUTLIER
+    is_spare = is_dropped & np.isin(pictures, pictures[~is_dropped])
+    said = np.where(is_spare, NO_ANSWER, roster.answers)
     readable = np.flatnonzero(encoded.readable)
     ranks = (said == NO_ANSWER, ~roster.trusted, ~roster.included)
     readable = readable[np.lexsort([rank[readable] for rank in ranks])]

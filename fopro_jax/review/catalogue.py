@@ -34,8 +34,9 @@ class Catalogue:
         exact, loose = self._rows
         return exact.get((role, path), loose.get((role, _path_key(path))))
 
-    def with_content(self, role: Role, content: str) -> list[int]:
-        return [row for row in self._by_content.get(content, ()) if self.roles[row] == role]
+    def with_content(self, role: Role, content: str) -> dict[str, int]:
+        rows = self._by_content.get(content, ())
+        return {self.paths[row]: row for row in rows if self.roles[row] == role}
 
     @functools.cached_property
     def _rows(self) -> tuple[dict[tuple[int, str], int], ...]:

@@ -4,10 +4,15 @@ A correction is about a picture. It follows that picture to a new name, and neve
 another that takes its place.
 """
 
+import difflib
+import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TextIO
+
+import numpy as np
 
 from fopro_jax.data.image_set import group_by_key
 from fopro_jax.data.roster import OUTLIER, Role
@@ -51,22 +56,27 @@ def read_corrections(
     file: str | Path,
     catalogue: Catalogue,
     seen_at: Callable[[Role, str, Correction], str] = lambda role, path, correction: "",
+    judged: Callable[[], Catalogue | None] = lambda: None,
 ) -> Corrections:
     """Reads a CSV with `path`, and `verdict` or `label` or both.
 
     Paths and labels come back as the catalogue spells them. Rows about other files stay as they
     are. For a row with no `content`, `seen_at` gives that of the picture that the user meant, or
-    "" for the one that is there now.
+    "" for the one that is there now. `judged` gives the files of the last run, which tell a renamed
+    class from an unknown one, and a renamed file from its copy.
     """
     by_key, names = group_by_key(catalogue.class_names), (*catalogue.class_names, "")
     corrections: Corrections = {}
     lines: dict[Key, int] = {}
     overruled = []
+    new_name = functools.cache(lambda name: _new_name(name, judged(), catalogue))
     for line, cells in _read_rows(file):
         where, path, label = f"{file}, line {line}", cells["path"], cells["label"]
         verdict, has_label = cells["verdict"].casefold(), bool(label.strip())
         if verdict == "unreadable":
             continue
+        if has_label and class_key(label) not in by_key:
+            label = new_name(label)
         if verdict and verdict not in _VERDICTS:
             raise FoproError(
                 f"{where}: the verdict is {cells['verdict']!r}. Write keep, relabel or outlier."
@@ -91,7 +101,8 @@ def read_corrections(
                         overruled.append(path)
                     correction = Correction(verdict, given if verdict == "keep" else "")
             content = content or seen_at(role, path, correction) or catalogue.read_content(row)
-        for key, entry in _follow(catalogue, Key(role, path, content), correction, by_key, where):
+        picture = Key(role, path, content)
+        for key, entry in _follow(catalogue, judged, picture, correction, by_key, where):
             if key.path != path:  # Its own row, if it has one, says more.
                 corrections.setdefault(key, entry)
             elif key in lines and corrections[key] != entry:
@@ -162,6 +173,7 @@ def _find_row(catalogue: Catalogue, source: str, path: str) -> tuple[Role, int |
 
 def _follow(
     catalogue: Catalogue,
+    judged: Callable[[], Catalogue | None],
     key: Key,
     correction: Correction,
     by_key: Mapping[str, list[str]],
@@ -170,15 +182,30 @@ def _follow(
     """The correction as it is, and at each path that its picture has moved to."""
     if not key.content or row_of(catalogue, key) is not None:
         return [(key, correction)]
-    moved = []
-    for row in catalogue.with_content(key.role, key.content):
+    moved, now = [], catalogue.with_content(key.role, key.content)
+    last = judged() if correction.verdict == "outlier" else None
+    before = last.with_content(key.role, key.content) if last else {}
+    if before.keys() - {key.path}:  # Its copies stay, whether it was deleted or has moved.
+        new = now.keys() - before if key.path in before and len(now) >= len(before) else ()
+        now = {path: now[path] for path in difflib.get_close_matches(key.path, new, 1, 0)}
+    for path, row in now.items():
         given = (*catalogue.class_names, "")[catalogue.labels[row]]
         entry = Correction(correction.verdict, "")
         if correction.verdict in ("keep", "relabel"):
             label = _find_class(correction.label or given, by_key, where)
             entry = Correction("keep" if label == given else "relabel", label)
-        moved.append((key._replace(path=catalogue.paths[row]), entry))
+        moved.append((key._replace(path=path), entry))
     return [(key, correction), *moved]
+
+
+def _new_name(name: str, before: Catalogue | None, now: Catalogue) -> str:
+    """The class that now holds most of the pictures that the class `name` held, or else `name`."""
+    if before is None or name not in before.class_names:
+        return name
+    held = set(itertools.compress(before.contents, before.labels == before.class_names.index(name)))
+    labels = now.labels[[content in held for content in now.contents] & (now.labels != OUTLIER)]
+    counts = np.bincount(labels, minlength=1)
+    return now.class_names[counts.argmax()] if counts.max() > len(held) / 2 else name
 
 
 def _find_class(text: str, by_key: Mapping[str, list[str]], where: str) -> str:

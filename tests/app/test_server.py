@@ -88,6 +88,16 @@ def test_the_answers_shown_are_those_that_training_stores(run):
     assert held_out == ["blue/leak.jpg"]  # Its twin is dropped, so blue/1.jpg trains.
 
 
+def test_accepting_copies_across_classes_changes_nothing(run):
+    session = Session(run, {})
+    twins = [row_of(session, path) for path in ("blue/1.jpg", "=1+1/twin.jpg")]
+    other = row_of(session, "blue/2.jpg")
+    assert [row for row, *_ in session.decide(session.edition, [*twins, other], "accept")] == [
+        other
+    ]
+    assert len(session.decide(session.edition, twins[:1], "keep")) == 1
+
+
 def test_files_that_were_gone_past_are_not_asked_again(bad_query, monkeypatch):
     monkeypatch.setattr("fopro_jax.app.session._save", Mock())
     monkeypatch.setattr("fopro_jax.app.session.judge_again", lambda run, _: (run.findings, None))

@@ -3,7 +3,9 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image, ImageDraw, ImageOps
 
 import fopro_jax as fopro
 from fopro_jax.cli.main import main
@@ -120,6 +122,95 @@ def test_verdicts_follow_a_picture_and_never_its_name(scrape, task, labels, tmp_
     assert "Other pictures now stand at '<b>x/2.jpg'" in capsys.readouterr().err
     assert scrape(corrections="path,verdict\n<b>x/renamed.jpg,") == scrape() == 0
     assert not corrected(labels(run))
+
+
+def verdicts(rows, but):
+    return {path: (row["label"], row["score"]) for path, row in rows.items() if path != but}
+
+
+@pytest.mark.parametrize(("dropped", "twin"), [("1", "twin"), ("twin", "1")])
+def test_dropping_a_copy_leaves_its_twin(scrape, run, labels, tmp_path, dropped, twin):
+    path = f"<b>x/{dropped}.jpg"
+    assert scrape(corrections=f"path,verdict\n{path},drop") == 0
+    after = labels(tmp_path / "run")
+    assert corrected(after) == {path: ""}
+    for name, (label, score) in verdicts(labels(run), but=path).items():
+        assert after[name]["label"] == label
+        assert float(after[name]["score"]) == pytest.approx(float(score), abs=0.02)
+    (tmp_path / "web" / path).unlink()
+    for name in (twin, "renamed"):
+        (tmp_path / f"web/<b>x/{twin}.jpg").rename(tmp_path / f"web/<b>x/{name}.jpg")
+        assert scrape() == 0 and not corrected(labels(tmp_path / "run"))
+
+
+def test_a_relabelled_copy_is_not_exported_under_two_classes(own_run, tmp_path):
+    (own_run / "corrections.csv").write_text("path,label\n<b>x/twin.jpg,unknown\n")
+    fopro.export_cleaned(own_run, tmp_path / "clean")
+    assert (tmp_path / "clean/unknown/twin.jpg").exists()
+    assert not (tmp_path / "clean/<b>x/1.jpg").exists()
+
+
+@pytest.mark.parametrize("more", [(), ("--overwrite",)])
+def test_corrections_follow_a_renamed_class(scrape, task, labels, tmp_path, more):
+    more = (*more, f"--test={shutil.copytree(task.root / 'test', tmp_path / 'test')}")
+    rows = "<b>x/2.jpg,keep,\n<b>x/3.jpg,,unknown\n=1+1/4.jpg,,<b>x\n<b>x/twin.jpg,drop,\n"
+    assert scrape(*more, corrections=f"path,verdict,label\n{rows}") == 0
+    for old, new in (("<b>x", "red"), ("red", "rose")):
+        for split in ("web", "real", "test"):
+            (tmp_path / split / old).rename(tmp_path / split / new)
+        assert scrape(*more) == 0
+        assert corrected(labels(tmp_path / "run")) == {
+            f"{new}/2.jpg": new,
+            f"{new}/3.jpg": "unknown",
+            "=1+1/4.jpg": new,
+            f"{new}/twin.jpg": "",
+        }
+    assert scrape(*more, corrections="path,label\nrose/5.jpg,tulip") == 2
+
+
+def frames(number):
+    """Of a fixed camera: a scene, and the same with a scratch."""
+    rng, scene = np.random.default_rng(number), detailed(0)
+    scratched, y = scene.copy(), 50 + 4 * number
+    ImageDraw.Draw(scratched).line((60, y, 110, y + 8), "black", 3)
+    noisy = (x + rng.normal(0, 2, (160, 192, 3)) for x in map(np.asarray, (scene, scratched)))
+    return [Image.fromarray(np.uint8(pixels.clip(0, 255))) for pixels in noisy]
+
+
+def mirror_images(number):
+    return detailed(number), ImageOps.mirror(detailed(number))
+
+
+def detailed(seed):
+    cells = np.random.default_rng(seed).integers(60, 220, (10, 12, 1), np.uint8).repeat(3, axis=2)
+    return Image.fromarray(cells).resize((192, 160), Image.BICUBIC)
+
+
+@pytest.mark.parametrize("draw", [frames, mirror_images])
+def test_likeness_across_classes_can_be_the_task(task, labels, tmp_path, draw):
+    web, test, run = (tmp_path / name for name in ("web", "test", "run"))
+    for number in range(14):
+        for name, image in zip("ab", draw(number), strict=True):
+            is_test = number >= 10 or (number, name) == (9, "b")
+            folder = (test if is_test else web) / name
+            folder.mkdir(parents=True, exist_ok=True)
+            image.save(folder / f"{number}.png")
+    for name, size in (("a", (96, 80)), ("b", (72, 60))):
+        task.photo((128, 128, 128), 0).resize(size).save(web / name / "unavailable.png")
+    shutil.copy(test / "a/10.png", web / "a/leak.png")
+    Image.open(test / "a/11.png").resize((144, 120)).save(web / "a/small leak.png")
+    shutil.copy(web / "a/0.png", web / "a/twin.png")
+
+    config = fopro.load_config("default", task.settings)
+    assert fopro.train(web, test=test, workdir=run, config=config)["test_images"] == 9
+    rows = labels(run)
+    held_out = {path for path, row in rows.items() if row["held_out"]}
+    assert held_out == {"a/leak.png", "a/small leak.png", "a/unavailable.png", "b/unavailable.png"}
+    labelled = sum(bool(row["label"]) for path, row in rows.items() if path[2].isdigit())
+    assert fopro.export_cleaned(run, tmp_path / "clean") == labelled > 9
+    shutil.copy(web / "b/1.png", test / "b/trained.png")
+    result = fopro.load(run).evaluate(test)
+    assert (result["images"], result["left_out"]) == (9, 1)
 
 
 def test_a_growing_scrape_updates_its_run_and_lists_what_changed(
