@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import fopro_jax
-from fopro_jax.app import searching
 from fopro_jax.app.asking import worth_asking
 from fopro_jax.app.routes import MAX_UPLOAD, create_app
 from fopro_jax.app.session import Session
@@ -119,7 +118,7 @@ def test_a_save_that_fails_is_reported_and_can_be_tried_again(run):
     assert "Another run is using" in session.state()["saveProblem"]
     session.apply()
     session.close()
-    assert (session.state()["saveProblem"], session.run.answers) == ("", {0: OUTLIER})
+    assert (session.state()["saveProblem"], session.run.findings.answers) == ("", {0: OUTLIER})
 
 
 def test_answers_never_pass_to_another_picture(task, tmp_path, table):
@@ -166,7 +165,7 @@ def test_a_cleaned_list_or_folder_can_be_reviewed(task, tmp_path, table, form):
     if form == "list":
         rows = (f"{file},{file.parent.name}\n" for file in task.root.glob("web/*/?.jpg"))
         (web := tmp_path / "list.csv").write_text("path,label\n" + "".join(rows))
-    fopro_jax.clean(web, workdir=run, config=StoredRun.open(task.trained, {}).config)
+    fopro_jax.clean(web, workdir=run, config=StoredRun.open(task.trained, {}).plan.config)
     session, _, call = connect(run)
     assert call("/pictures/0/small").mimetype == "image/jpeg"
     session.decide(session.edition, [0], "drop")
@@ -210,8 +209,8 @@ def test_words_rank_the_filtered_files_by_cosine(run, monkeypatch):
     assert "reads no words" in call("/api/rows", query={"words": "sky"}).text
     features = session.run.encoded.features[:].astype(float)
     sky = features[row_of(session, "blue/7.jpg")]
-    monkeypatch.setattr(searching, "text_weights", lambda config: "pretrained")
-    monkeypatch.setattr(searching, "describe", lambda texts, *_, keep: {"sky": sky[None]}[texts[0]])
+    text = Mock(describe=lambda texts, width, keep: {"sky": sky[None]}[texts[0]])
+    monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", text)
     found = call("/api/rows", query={"words": "sky", "source": "real", "most": 5}).json["rows"]
     trusted = np.flatnonzero(session.run.findings.roles == 1)
     assert found == sorted(trusted, key=lambda row: -features[row] @ sky)[:5]
