@@ -96,12 +96,6 @@ class Encoder(nn.Module):
     def num_blocks(self) -> int:
         return len(self.blocks())
 
-    @property
-    def wide_blocks(self) -> int:
-        """How many of the first blocks have large maps and few weights. A CPU runs those on fewer
-        images at a time, which stay in its cache."""
-        return 0
-
     @nn.nowrap
     def quick(self, size: int) -> tuple["Encoder", int]:
         """An encoder and an image size that give roughly the same features for less work.

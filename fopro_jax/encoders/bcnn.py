@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.cpu_routes.convolution import max_pool
+from fopro_jax.encoders.cpu_routes import max_pool
 from fopro_jax.encoders.layers import Conv, pooled
 
 _STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # Width, convolutions.

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.cpu_routes.convolution import max_pool
+from fopro_jax.encoders.cpu_routes import max_pool
 from fopro_jax.encoders.layers import BatchNorm, Conv, conv_bn, pooled
 
 

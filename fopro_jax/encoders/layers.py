@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from fopro_jax.encoders.base import BatchGroups, Block
-from fopro_jax.encoders.cpu_routes.convolution import convolve
+from fopro_jax.encoders.cpu_routes import convolve
 
 MOMENTUM = 0.1
 EPSILON = 1e-5

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.cpu_routes.convolution import max_pool
+from fopro_jax.encoders.cpu_routes import max_pool
 from fopro_jax.encoders.layers import conv_bn, pooled
 
 _DEEP_STEM_NAMES = {
@@ -67,11 +67,6 @@ class ResNet(Encoder):
     depths: tuple[int, ...] = (3, 4, 6, 3)
     bottleneck: bool = True
     variant_d: bool = False
-
-    @property
-    def wide_blocks(self) -> int:
-        """The stem, two stages, and the unit that halves the second stage's maps."""
-        return 2 + sum(self.depths[:2])
 
     @nn.nowrap
     def blocks(self) -> list[Block]:

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.cpu_routes.convolution import max_pool
+from fopro_jax.encoders.cpu_routes import max_pool
 from fopro_jax.encoders.layers import conv_bn, pooled
 
 _SLOPE = 0.1

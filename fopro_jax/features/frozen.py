@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -170,16 +169,11 @@ def _compile(
     module: Encoder, stop: int, precision: str, dtype: type
 ) -> tuple[Callable[..., jax.Array], NamedSharding]:
     """(variables, images) -> outputs on this host's devices, and where the variables go."""
-    on_cpu = jax.default_backend() == "cpu"
-    wide, largest = min(module.wide_blocks, stop) if on_cpu else 0, float(jnp.finfo(dtype).max)
+    on_cpu, largest = jax.default_backend() == "cpu", float(jnp.finfo(dtype).max)
 
     def encode(variables: Variables, images: jax.Array) -> jax.Array:
-        def begin(some: jax.Array) -> Any:
-            return module.apply(variables, module.normalize(some), stop=wide)
-
         with products(precision):
-            begun = _in_quarters(begin, images) if wide else begin(images)
-            outputs: Any = module.apply(variables, begun, start=wide, stop=stop)
+            outputs: Any = module.apply(variables, module.normalize(images), stop=stop)
         return jnp.clip(outputs.astype(jnp.float32), -largest, largest).astype(dtype)
 
     mesh = Mesh(np.array(jax.local_devices()), ("images",))
@@ -189,8 +183,3 @@ def _compile(
     )
     options = supported(WIDE_VECTORS | LITTLE_SCRATCH) if on_cpu else None
     return jax.jit(sharded, compiler_options=options), NamedSharding(mesh, same)
-
-
-def _in_quarters(function: Callable[[jax.Array], jax.Array], images: jax.Array) -> jax.Array:
-    parts = images.reshape(math.gcd(len(images), 4), -1, *images.shape[1:])
-    return jax.lax.collapse(jax.lax.map(function, parts), 0, 2)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from fopro_jax.data.views import CLOSE_FRACTION, WIDE
-from fopro_jax.encoders.cpu_routes.convolution import portable
+from fopro_jax.encoders.cpu_routes import portable
 from fopro_jax.encoders.registry import create_encoder
 from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.model.model import Model

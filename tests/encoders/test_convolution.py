@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from fopro_jax.encoders.cpu_routes import convolution
+from fopro_jax.encoders import cpu_routes
 
 
 def assert_same_value_and_gradients(torch, ours, theirs, x, *kernel):
@@ -41,36 +41,11 @@ def test_every_route_matches_pytorch(need, height, width, size, stride):
     torch, rng = need("torch"), np.random.default_rng(0)
     assert_same_value_and_gradients(
         torch,
-        lambda x, kernel: convolution.convolve(x, kernel, stride),
+        lambda x, kernel: cpu_routes.convolve(x, kernel, stride),
         lambda x, kernel: torch.nn.functional.conv2d(x, kernel, None, stride, size // 2),
         rng.standard_normal((2, height, width, 3), np.float32),
         rng.standard_normal((size, size, 3, 5), np.float32),
     )
-
-
-@pytest.mark.parametrize(
-    ("height", "width"), [(3, 4), (6, 9), (14, 13), (1, 7), (16, 16), (19, 17), (2, 18)]
-)
-def test_winograds_route_matches_pytorch_on_whole_and_cut_tiles(need, height, width):
-    torch, rng = need("torch"), np.random.default_rng(0)
-    assert_same_value_and_gradients(
-        torch,
-        lambda x, kernel: convolution.convolve(x, kernel, 1),
-        lambda x, kernel: torch.nn.functional.conv2d(x, kernel, padding=1),
-        rng.standard_normal((2, height, width, 32), np.float32) / 8,
-        rng.standard_normal((3, 3, 32, 5), np.float32) / 8,
-    )
-
-
-def test_half_precision_is_as_exact_as_rounding_the_result():
-    rng = np.random.default_rng(0)
-    x, kernel = (
-        rng.standard_normal(shape).astype(jax.numpy.bfloat16)
-        for shape in ((2, 16, 16, 32), (3, 3, 32, 5))
-    )
-    exact = convolution.convolve(x.astype(np.float32), kernel.astype(np.float32), 1)
-    rounded = convolution.convolve(x, kernel, 1).astype(np.float32)
-    np.testing.assert_allclose(rounded, exact, rtol=2**-7, atol=1e-2)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
@@ -82,7 +57,7 @@ def test_max_pool_matches_pytorch_with_ties_and_odd_sides(
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     assert_same_value_and_gradients(
         torch,
-        lambda x: convolution.max_pool(x, size, padding),
+        lambda x: cpu_routes.max_pool(x, size, padding),
         lambda x: torch.nn.functional.max_pool2d(x, size, 2, padding),
         np.random.default_rng(0).integers(-4, 1, (2, 7, 6, 3)).astype(np.float32),
     )

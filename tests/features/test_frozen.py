@@ -29,7 +29,7 @@ def frozen(name, size=16, **changes):
 
 
 @pytest.mark.parametrize(("count", "stop"), [(16, None), (3, 2)])
-def test_running_wide_blocks_in_parts_gives_the_plain_forward_pass(count, stop):
+def test_a_runner_gives_the_plain_forward_pass(count, stop):
     encoder, module = (
         frozen("resnet18", 8, fingerprint=None, stop=stop),
         registry.create_encoder("resnet18"),

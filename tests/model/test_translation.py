@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 from fopro_jax.encoders import bcnn, wide_resnet
-from fopro_jax.encoders.cpu_routes.convolution import portable
+from fopro_jax.encoders.cpu_routes import portable
 from fopro_jax.encoders.registry import ENCODERS
 from fopro_jax.errors import FoproError
 from fopro_jax.model.to_onnx.translation import translate

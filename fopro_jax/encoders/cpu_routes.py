@@ -5,16 +5,13 @@ Accelerators and exports get XLA's own operations. All routes compute the same f
 
 import contextlib
 import contextvars
-import itertools
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import reduce
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-from fopro_jax.encoders.cpu_routes import winograd
 
 _IS_PORTABLE = contextvars.ContextVar("is_portable", default=False)
 
@@ -40,9 +37,6 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     size, output_side = len(kernel), -(-max(x.shape[1:3]) // stride)
     if size == 1:
         return x[:, ::stride, ::stride] @ kernel[0, 0]
-    # Winograd's transforms pay from a few dozen channels on, and need float32's precision.
-    if (size, stride) == (3, 1) and output_side > 2 and x.shape[-1] >= 32 and x.dtype == "float32":
-        return winograd.convolve(x, kernel, 4 if output_side >= 16 else 3 if output_side > 8 else 2)
     if output_side <= 4:  # XLA takes up to a hundred times as long on these.
         return _convolve_patches(x, kernel, stride)
     return _xla_convolve(x, kernel, stride)
@@ -84,46 +78,5 @@ def max_pool(x: jax.Array, size: int = 2, padding: int = 0) -> jax.Array:
     """Max pooling of x [B, H, W, C] with stride 2, over windows of 2 or 3 pixels a side."""
     if not _takes_cpu_routes():
         return nn.max_pool(x, (size, size), (2, 2), [(padding, padding)] * 2)
-    return _max_pool(x, size, padding, x.shape[1:3])
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
-def _max_pool(x: jax.Array, size: int, padding: int, sides: tuple[int, ...]) -> jax.Array:
-    return reduce(jnp.maximum, _windows(_pad(x, padding, -np.inf), size, 2))
-
-
-def _max_pool_forward(
-    x: jax.Array, size: int, padding: int, sides: tuple[int, ...]
-) -> tuple[jax.Array, jax.Array]:
-    def pool(image: jax.Array) -> tuple[jax.Array, jax.Array]:
-        candidates = _windows(_pad(image[None], padding, -np.inf), size, 2)
-        y = reduce(jnp.maximum, candidates)
-        winner = jnp.zeros(y.shape, jnp.int8)
-        for place in reversed(range(size * size)):  # The first of equals wins, as in PyTorch.
-            winner = jnp.where(candidates[place] == y, place, winner)
-        return y[0], winner[0]
-
-    # A loop, or XLA would find the winners again for every pixel of the gradient.
-    return jax.lax.map(pool, x)
-
-
-def _max_pool_backward(
-    size: int, padding: int, sides: tuple[int, ...], winner: jax.Array, dy: jax.Array
-) -> tuple[jax.Array]:
-    """Each pixel collects from the windows that it won, where XLA would scatter."""
-    batch, rows, columns, channels = dy.shape
-
-    def won(i: int, j: int) -> jax.Array:
-        gradient = jnp.where(winner == i * size + j, dy, 0)
-        return jnp.pad(gradient, ((0, 0), (i // 2, 1 - i // 2), (j // 2, 1 - j // 2), (0, 0)))
-
-    def pixels(row_parity: int, column_parity: int) -> jax.Array:
-        places = itertools.product(range(row_parity, size, 2), range(column_parity, size, 2))
-        return reduce(jnp.add, itertools.starmap(won, places))
-
-    dx = jnp.stack([jnp.stack([pixels(a, 0), pixels(a, 1)], axis=3) for a in (0, 1)], axis=2)
-    dx = dx.reshape(batch, 2 * rows + 2, 2 * columns + 2, channels)
-    return (dx[:, padding : padding + sides[0], padding : padding + sides[1]],)
-
-
-_max_pool.defvjp(_max_pool_forward, _max_pool_backward)
+    # The first of equals wins, and takes the gradient, as in PyTorch.
+    return reduce(lambda a, b: jnp.where(a < b, b, a), _windows(_pad(x, padding, -np.inf), size, 2))

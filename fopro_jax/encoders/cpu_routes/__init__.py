@@ -1,1 +1,0 @@
-"""Convolution and pooling by routes that avoid XLA's slow paths on CPUs."""
