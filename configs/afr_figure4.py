@@ -5,8 +5,7 @@ fopro fewshot --config afr_figure4 --features FILE
 As in the paper, it uses instance attention and cross-entropy alone, and 0 is `baseline`. Counts
 may follow a colon: afr_figure4:1,2,3.
 
-Measured at one shot on Mini-ImageNet with Conv4 features (docs/measurements.md):
-over 100 episodes, 48.27% with no related class, and at best 49.77%, with one.
+Measured results are in docs/measurements.md.
 """
 
 import re

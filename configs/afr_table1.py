@@ -5,8 +5,7 @@ fopro fewshot --config afr_table1 --features FILE
 The paper's first row is `baseline`. The second row here, which it lacks, separates what the
 related prototypes earn from what the attentions earn.
 
-Measured at one shot on Mini-ImageNet with Conv4 features (docs/measurements.md):
-on the test split, 50.81% for `baseline` and 49.97% with both attentions.
+Measured results are in docs/measurements.md.
 """
 
 from fopro_jax.configs._study import CROSS_ENTROPY_ONLY, afr, methods, study

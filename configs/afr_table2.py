@@ -2,8 +2,7 @@
 
 fopro fewshot --config afr_table2 --features FILE
 
-Measured at one shot on Mini-ImageNet with Conv4 features (docs/measurements.md):
-over 100 episodes, 48.79% with CE alone and 56.39% with all three losses.
+Measured results are in docs/measurements.md.
 """
 
 from fopro_jax.configs._study import CROSS_ENTROPY_ONLY, afr, study

@@ -2,8 +2,7 @@
 
 fopro fewshot --config afr_table3 --features FILE
 
-Measured at one shot on Mini-ImageNet with Conv4 features (docs/measurements.md):
-over 100 episodes, 48.27% for `baseline` and 56.39% for `afr`.
+Measured results are in docs/measurements.md.
 """
 
 from fopro_jax.configs._study import afr, methods, study

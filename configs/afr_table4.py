@@ -4,8 +4,7 @@ fopro fewshot --config afr_table4 --features FILE...
 fopro fewshot --config afr_table4 --features a/novel.plk b/novel.hdf5 \
     --base-features a/base.plk b/base.hdf5 --names words.txt
 
-Measured at one shot on Mini-ImageNet with Conv4 features (docs/measurements.md):
-over 100 episodes, 52.20% for `baseline`, 55.76% for `afr` and 60.48% for `posterior`.
+Measured results are in docs/measurements.md.
 """
 
 from fopro_jax.configs._study import methods, study

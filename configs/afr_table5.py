@@ -4,8 +4,7 @@ fopro fewshot --config afr_table5 --base-features mini.npz --features dtd.npz om
 
 The config `cross_domain` makes these files.
 
-Measured on DTD with Conv4 features, over 100 episodes (docs/measurements.md): 38.24% for
-`simpleshot`, 36.84% for `afr` and 43.63% for `posterior`.
+Measured results are in docs/measurements.md.
 """
 
 from fopro_jax.configs._study import methods, study

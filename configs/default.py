@@ -2,7 +2,7 @@
 
 fopro train --web web --real real --test test --workdir run
 
-Measured: 86.6% mean accuracy on the four tasks of docs/measurements.md, at K = 0, 1 and 4.
+Measured results are in docs/measurements.md.
 """
 
 from ml_collections import ConfigDict

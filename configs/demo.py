@@ -2,7 +2,7 @@
 
 fopro demo
 
-Measured: 92.3% on handwritten digits, against plain training's 83.4% (docs/measurements.md).
+Measured results are in docs/measurements.md.
 """
 
 from ml_collections import ConfigDict

@@ -4,7 +4,7 @@ fopro fewshot --features FILE
 
 What the AFR paper leaves open was chosen on validation classes; see docs/papers/few-shot.md.
 
-Measured: 60.63% at one shot and 69.29% at five, on Mini-ImageNet with Conv4 features.
+Measured results are in docs/measurements.md.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 fopro train --config finetune --web web --real real --test test --workdir run
 
-Measured: see docs/measurements.md.
+Measured results are in docs/measurements.md.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 fopro train --config light --web web --real real --test test --workdir run
 
-Measured: 7.2 points less accurate than the default at K = 1 and 4 (docs/measurements.md).
+Measured results are in docs/measurements.md.
 """
 
 from ml_collections import ConfigDict

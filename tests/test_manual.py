@@ -80,6 +80,7 @@ def test_links_and_commands(page):
 @each([*MANUAL, CHANGELOG])
 def test_the_commands_and_options_in_a_sentence_exist(page, options):
     every = set().union(*options.values(), {"--shm-size", "--signal"})  # Docker's and Slurm's.
+    every.update(build_parser()._option_string_actions)
     for file in ROOT.glob("benchmarks/*.py"):
         every.update(re.findall(r'"(--[\w-]+)"', file.read_text("utf-8")))
     for span in code_spans(page):
