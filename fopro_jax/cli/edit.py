@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
         "--strictness",
         type=float,
         metavar="SHARE",
-        help="the share of known photos that may be called unknown (at first 0.03)",
+        help="the share of known photos that may be called unknown (at first 0.05)",
     )
     add("--output", required=True, metavar="RUN2", help="a new folder")
     parser.set_defaults(run=run)

@@ -10,7 +10,7 @@ import pytest
 
 import fopro_jax as fopro
 from fopro_jax.cli.main import main
-from fopro_jax.model.imported import head_of_readout
+from fopro_jax.model.migrations import from_class_vectors
 
 YELLOW = (230, 220, 40)
 
@@ -90,8 +90,7 @@ def test_add_class_learns_from_one_photo_and_keeps_the_old(classifier, run, task
 
 def test_a_model_without_images_takes_a_class_but_knows_no_unknown(classifier, task):
     kernel = np.random.default_rng(0).normal(size=(128, 3)).astype(np.float32)
-    head, statistics = head_of_readout({"kernel": kernel}, 128)
-    model = dataclasses.replace(classifier.model, head=head, statistics=statistics)
+    model = classifier.model.with_statistics(from_class_vectors(kernel.T, 128))
     yellow = task.photo(YELLOW, 7)
     (before,) = fopro.Classifier(model).predict(yellow)
     (after,) = fopro.Classifier(model).add_class("a", yellow, use_name=False).predict(yellow, top=4)
@@ -148,7 +147,7 @@ def test_a_stricter_model_calls_more_photos_unknown(classifier, task):
     photos = [task.photo((200, 50 + 8 * step, 50), step) for step in range(20)]
     counts = [
         sum(one.is_unknown for one in classifier.with_strictness(share).predict(photos))
-        for share in (1e-6, 0.03, 0.9)
+        for share in (1e-6, 0.05, 0.9)
     ]
     assert counts[0] < counts[1] < counts[2]
 

@@ -51,7 +51,7 @@ def test_equal_tokens_without_attention_leave_no_group_empty():
 
 
 def test_merging_tokens_that_are_the_same_changes_nothing():
-    whole = SiglipVision(width=64, depth=3)
+    whole = SiglipVision(width=64, depth=3, heads=1, hidden=256)
     patches = np.random.default_rng(0).standard_normal((2, 3, 64), np.float32)
     tokens = np.repeat(patches, [1, 2, 6], axis=1)
     variables = jax.jit(whole.init)(jax.random.key(0), np.zeros((1, 16, 16, 3), np.float32))

@@ -77,7 +77,7 @@ def test_the_image_tower_is_read_without_the_text_tower(folder, monkeypatch):
 
 
 def test_it_exports_with_a_symbolic_batch():
-    encoder = SiglipVision(width=64, depth=1)
+    encoder = SiglipVision(width=64, depth=1, heads=1, hidden=256)
     images = np.random.default_rng(0).standard_normal((3, 32, 32, 3), np.float32)
     variables = jax.jit(encoder.init)(jax.random.key(0), images)
     apply = jax.jit(lambda images: encoder.apply(variables, images))

@@ -40,7 +40,7 @@ def test_both_branches_are_softmax_attention(monkeypatch, flash, queries, keys):
 def test_training_lowers_to_cudnn_at_odd_and_even_lengths(monkeypatch, network, size):
     force_flash(monkeypatch)
     monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 91000)
-    encoder = network(width=128, depth=3, dtype=jnp.bfloat16)
+    encoder = network(width=128, depth=3, heads=2, hidden=512, dtype=jnp.bfloat16)
     images = np.zeros((2, size, size, 3), np.float32)
     variables = jax.eval_shape(encoder.init, jax.random.key(0), images)
     gradient = jax.jit(jax.grad(lambda variables: encoder.apply(variables, images).sum()))

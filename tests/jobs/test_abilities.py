@@ -52,7 +52,7 @@ def test_every_model_says_unknown_and_changes_its_classes(colours, tmp_path, rec
 
 def test_a_trained_encoder_keeps_the_names_and_the_estimate(colours, tmp_path, monkeypatch):
     """The text tower is a stand-in, which gives the features of a picture of the colour named."""
-    reader = dataclasses.replace(registry.ENCODERS["convnet"], cosine_scale=100.0)
+    reader = dataclasses.replace(registry.ENCODERS["convnet"], text_logits=(100.0, 0.0))
     monkeypatch.setitem(registry.ENCODERS, "convnet", reader)
     monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", texts.TextEncoder("convnet", "stand-in"))
     frozen = fopro.load(colours.unbroken()).model
@@ -97,7 +97,7 @@ def test_apply_obeys_at_once_and_the_command_then_trains_the_encoder_again(colou
         return model.encoders[-1].variables["params"]["block_03"]["conv"]["kernel"]
 
     assert np.array_equal(kernel(before), kernel(after))
-    assert not np.array_equal(before.head.projection, after.head.projection)
+    assert not np.array_equal(before.head.logits.kernel, after.head.logits.kernel)
     assert saved_steps(run / "checkpoints") == steps and colours.metrics(run)["history"]
     assert main(colours.command(run, recipe="adapted")) == 0
     assert not np.array_equal(kernel(before), kernel(fopro.load(run).model))

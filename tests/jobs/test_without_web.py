@@ -29,7 +29,7 @@ def train(colours, tmp_path, monkeypatch):
         ]
         return np.stack([one.features for one in frozen.run(pictures, "")])
 
-    reader = dataclasses.replace(registry.ENCODERS["convnet"], cosine_scale=100.0)
+    reader = dataclasses.replace(registry.ENCODERS["convnet"], text_logits=(100.0, 0.0))
     monkeypatch.setitem(registry.ENCODERS, "convnet", reader)
     monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", texts.TextEncoder("convnet", "stand-in"))
     monkeypatch.setattr(texts, "text_vectors", text_vectors)

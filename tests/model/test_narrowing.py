@@ -1,33 +1,45 @@
 import numpy as np
 import pytest
 
-from fopro_jax.model.narrowing import first_channels, folded
-from tests.recipe.world import World, accuracy, fit
+from fopro_jax.data.roster import Roster
+from fopro_jax.recipe.classifier import first_channels, to_head
+from fopro_jax.recipe.concluding import conclude
+from fopro_jax.recipe.rows import Encoded
+from fopro_jax.vectors import unit_rows
+
+CLASSES, WIDTHS = 8, (128, 64)
 
 
 @pytest.fixture(scope="module")
 def world():
-    world = World(spread=2.0)
-    return *fit(world.scrape(shots=4), world.names())[:2], *world.exam()
+    """What was fitted to two encoders' features, and the features and labels of a test."""
+    rng, width = np.random.default_rng(0), sum(WIDTHS)
+    means = rng.normal(size=(CLASSES, width))
+    web, shots, test = (np.repeat(np.arange(CLASSES), count) for count in (40, 4, 60))
+
+    def pictures(labels):
+        points = means[labels] + 2 * rng.normal(size=(len(labels), width))
+        return np.hstack([*map(unit_rows, np.split(points, WIDTHS[:1], axis=1))], dtype="f")
+
+    roster, names = Roster.create(web, shots, CLASSES), np.zeros((CLASSES, width), np.float32)
+    features = pictures(roster.labels).astype(np.float16)
+    encoded = Encoded(features, np.array(WIDTHS), roster.included, names, names[:0])
+    return conclude(encoded, roster, np.arange(len(roster))).fitted, pictures(test), test
 
 
 def test_the_first_coordinates_depend_on_the_first_channels_alone(world):
-    head, statistics, features, _ = world
-    narrow = first_channels(head, statistics, 128)
+    fitted, features, _ = world
+    narrow, whole = first_channels(fitted.statistics, 128).web, fitted.statistics.web
     np.testing.assert_allclose(
-        features[:, :128] @ narrow.projection, (features @ head.projection)[:, :128], atol=1e-4
+        narrow.whiten(features[:, :128]), whole.whiten(features)[:, :128], atol=1e-4
     )
 
 
 def test_fewer_channels_cost_little_and_all_of_them_nothing(world):
-    head, statistics, features, labels = world
-    assert accuracy(first_channels(head, statistics, 128), features[:, :128], labels) > 0.8
-    same = first_channels(head, statistics, features.shape[1])
-    np.testing.assert_allclose(same.answer(features)[0], head.answer(features)[0], atol=1e-3)
-
-
-def test_folding_changes_no_answer(world):
-    head, _, features, _ = world
-    assert len(head.anchors.nuisance) > len(folded(head).anchors.nuisance) == 0
-    for ours, theirs in zip(folded(head).answer(features), head.answer(features), strict=True):
+    fitted, features, labels = world
+    logits, strangeness = to_head(first_channels(fitted.statistics, 128)).answer(features[:, :128])
+    assert np.mean(logits.argmax(axis=1) == labels) > 0.9
+    assert np.mean(strangeness > 0) < 0.15
+    same = to_head(first_channels(fitted.statistics, sum(WIDTHS)))
+    for ours, theirs in zip(same.answer(features), fitted.head.answer(features), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)

@@ -92,8 +92,8 @@ def test_windows_keep_their_strides_padding_and_groups():
 
 
 SMALLER = {
-    "SiglipVision": {"width": 64, "depth": 1},
-    "DinoV2": {"width": 64, "depth": 3, "pooled_layers": (1,)},
+    "SiglipVision": {"width": 64, "heads": 1, "hidden": 256, "depth": 1},
+    "DinoV2": {"width": 64, "heads": 1, "hidden": 256, "depth": 3, "pooled_layers": (1,)},
     "ResNet": {"depths": (1, 1)},
     "ResNet12": {"widths": (8, 16)},
 }
