@@ -46,7 +46,9 @@ def _from_atlas(atlas: dict[str, Any]) -> Statistics:
     if np.isinf(atlas["thresholds"]).all():  # It came without images.
         return from_class_vectors(means, _ATLAS_WIDTH)
     scatter = np.sum(np.square((features - means[labels]) @ atlas["axes"])) / len(labels)
-    return _from_means(means, counts, atlas["axes"].astype(np.float32), scatter)
+    known = _from_means(means, counts, atlas["axes"].astype(np.float32), scatter)
+    # Its axes leave out how real photos differ from the web, so Eq 17 is to find no shift.
+    return known._replace(photos=Photos.trusted(means, range(len(means))))
 
 
 def from_class_vectors(vectors: np.ndarray, max_width: int) -> Statistics:

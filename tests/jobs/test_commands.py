@@ -47,7 +47,8 @@ def test_a_run_writes_its_verdicts_metrics_and_logs(colours):
     }
     metrics = colours.metrics(run)
     assert (metrics["test_accuracy"], metrics["devices"], metrics["resumed_from_step"]) == (1, 4, 0)
-    assert metrics["estimated_accuracy"] == 1 > metrics["estimated_accuracy_interval"][0] > 0.7
+    # The photos of a colour are near copies, so they are worth as few as three.
+    assert metrics["estimated_accuracy"] == 1 > metrics["estimated_accuracy_interval"][0] > 0.4
     assert not (run / "checkpoints").exists()
     run = colours.unbroken("paper")
     events = EventAccumulator(str(run / "logs"))
