@@ -35,7 +35,7 @@ def test_a_shipped_config_names_itself_and_takes_any_method(name):
         ("default", {"method": "fopro"}, "is now method=recipe"),
         ("default", {"partner.name": "none"}, "--config.encoders=encoder"),
         ("default", {"partner.reads_names": False}, "recipe.read_names"),
-        ("default", {"calibrated.ridge": 1.0}, "now called 'recipe'"),
+        ("default", {"calibrated.ridge": 1.0}, "fits these to the data"),
         ("default", {"views.fast_resize": False}, "Leave it out"),
         ("default", {"encoders": ""}, "at least one"),
     ],
@@ -65,7 +65,7 @@ def test_a_key_that_is_read_is_taken(settings):
     ("line", "message"),
     [
         ("config.partner.name = 'none'", "--config.encoders="),
-        ("config.calibrated = {'ridge': 1.0}", "now called 'recipe'"),
+        ("config.calibrated = {'ridge': 1.0}", "fits these to the data"),
         ("config.imagesize = 112", "Did you mean 'image_size'"),
         ("config.epochs = (1.0, 1.0, 1.0, 1.0)", "'epochs' would do nothing"),
     ],
