@@ -1,4 +1,4 @@
-"""One ridge regression on the web files, whose predictions leave each file out exactly.
+"""One ridge regression on the web files, whose predictions leave each file out in closed form.
 
 Shapes: N files, D channels, m columns of targets, k of them listed for each file, S more rows.
 """
