@@ -39,7 +39,9 @@ def gather_evidence(
     folders = unit_rows(folders.weights.T) @ regression.projection.T
     blend = sum(x / (np.std(some @ x.T) + 1e-6) for x in (names, folders))
     count = min(web.classes, max(_FEWEST_CANDIDATES, _ENTRIES // len(web)))
-    constants = centre, blend, np.zeros(count)
+    # One folder leaves nothing to tell it from.
+    is_alone = len(np.union1d(web.labels, web.answers[web.answers >= 0])) == 1
+    constants = centre, blend, np.zeros(1 if is_alone else count)
     candidates = on_device(_shortlist, constants, features, web.labels, web.answers)
 
     def with_each(vectors: np.ndarray) -> np.ndarray:
@@ -69,7 +71,7 @@ def folder_scores(
     lengths = np.sqrt(regression.squares / (1 - regression.leverages))[:, None] + 1e-9
     sizes = np.bincount(candidates.ravel(), counted.ravel(), web.classes).astype(np.float32)
     cosines = regression.held_out(solution, candidates, shares) / lengths / norms[candidates]
-    cosines[(sizes[candidates] - counted <= 0.5) | (web.classes == 1)] = np.nan
+    cosines[(sizes[candidates] - counted <= 0.5) | (shares.shape[1] == 1)] = np.nan
     # The scale is that among all classes, however few are candidates.
     rows = sample(np.arange(len(web)), _SAMPLE)
     vectors = regression.projection @ (solution.weights / norms)

@@ -154,7 +154,7 @@ def _test(
     reliability = junk_tests.name_reliability(evidence.name_leads[at], right)
     by_name = reliability * (fit - means[shown]) / deviation
     by_photos = junk_tests.standard_scores(likeness, shown, right, classes)
-    typical = folder_scores[at] if classes > 1 else _likeness_to_others(web, right)
+    typical = folder_scores[at] if shares.shape[1] > 1 else _likeness_to_others(web, right)
     by_folder = junk_tests.standard_scores(typical, shown, right, classes)
     by_texts = [
         above_core((np.nan_to_num(logits) - x) / 2**0.5) for x in evidence.unwanted_logits.T
