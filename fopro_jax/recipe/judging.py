@@ -73,7 +73,8 @@ def judge_files(
             latest = folder_scores(regression, web, candidates, shares * (1 - junk)[:, None])
         scores = label_noise.stack_sources(evidence.name_scores, as_given, latest)
         prior = np.full(scores.shape[2], IMAGE_WEIGHT / scores.shape[2])
-        chances = softmax(scores @ label_noise.fit_weights(scores, likelihoods, counts, prior), 1)
+        among = label_noise.among_candidates(likelihoods, web.classes)
+        chances = softmax(scores @ label_noise.fit_weights(scores, among, counts, prior), axis=1)
         for _ in range(STEPS):
             of_label = np.einsum("nk,nk->n", chances, likelihoods)
             shares = np.where(is_told, told, chances * likelihoods / of_label[:, None])

@@ -49,6 +49,12 @@ def fit_weights(
     return np.exp(best.x).astype(np.float32)
 
 
+def among_candidates(likelihoods: np.ndarray, classes: int) -> np.ndarray:
+    """Eq 6's T for k of C classes. Else misfiling seems so rare that vague weights win."""
+    factor = max(classes - 1, 1) / max(likelihoods.shape[1] - 1, 1)
+    return np.hstack([likelihoods[:, :1], np.minimum(factor * likelihoods[:, 1:], NOISE)])
+
+
 def uniform_noise(is_label: np.ndarray, rate: float, classes: int) -> np.ndarray:
     """P(label | class), if a file that is misfiled goes to any other folder alike."""
     return np.where(is_label, 1 - rate, rate / max(classes - 1, 1)).astype(np.float32)
