@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import betaln, expit, log_ndtr, logsumexp
 
 from fopro_jax.recipe.constants import (
+    ALPHA,
     FARTHEST_JUNK,
     FEW,
     MANY,
@@ -96,9 +97,16 @@ def log_ratio(tests: np.ndarray) -> np.ndarray:
 
 
 def answered_offset(log_odds: np.ndarray, is_dropped: np.ndarray) -> float:
-    """Eq 14: the offset to the answered files' log odds that is likeliest, under a normal prior."""
+    """Eq 14: the offset to the answered files' log odds that is likeliest, under a normal prior.
+
+    A share ALPHA of answers go against any odds. Answers of one kind were picked out for it, and
+    say nothing of the threshold.
+    """
     offset, precision = 0.0, NEAREST_JUNK**-2
     for _ in range(20):
-        slope = is_dropped.sum() - expit(log_odds + offset).sum() - precision * offset
+        gaps = is_dropped - expit(log_odds + offset)
+        explained = (1 - 2 * ALPHA) * (1 - np.abs(gaps))
+        slope = gaps @ (explained / (explained + ALPHA)) - precision * offset
         offset += slope / (len(log_odds) / 4 + precision)
-    return offset
+    rarer = min(is_dropped.sum(), np.sum(~is_dropped))
+    return offset * rarer / (rarer + FEW)
