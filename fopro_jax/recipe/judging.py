@@ -142,13 +142,15 @@ def _test(
     if core is None:  # The better half of each class.
         core = np.nan_to_num(fit) >= scipy.ndimage.median(np.nan_to_num(fit), shown, shown)
 
+    def levels(values: np.ndarray) -> junk_tests.Moments:
+        return junk_tests.levels(values, shown, right * core, classes)
+
     def above_core(values: np.ndarray) -> np.ndarray:
-        means = junk_tests.moments(values, shown, right * core, classes).means
-        return (values - means[shown]) / NAME_DEVIATION
+        return (values - levels(values).means[shown]) / NAME_DEVIATION
 
     named = photos.take(is_nonzero(names)[photos.labels])
     means, deviation = junk_tests.right_fit(
-        junk_tests.moments(fit, shown, right * core, classes),
+        levels(fit),
         np.einsum("sd,sd->s", named.features, names[named.labels]),
         named.labels,
     )

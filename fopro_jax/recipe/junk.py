@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, expit, log_ndtr, logsumexp
 
+from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.constants import (
     ALPHA,
     FARTHEST_JUNK,
@@ -35,6 +36,15 @@ def moments(values: np.ndarray, shown: np.ndarray, weights: np.ndarray, classes:
     means = (totals + FEW * totals.sum() / sizes.sum()) / (sizes + FEW)
     freedom = max(sizes.sum() - np.sum(sizes / (sizes + FEW)), 1)
     return Moments(means, np.sqrt(weights @ (values - means[shown]) ** 2 / freedom) + 1e-6)
+
+
+def levels(values: np.ndarray, shown: np.ndarray, weights: np.ndarray, classes: int) -> Moments:
+    """Eq 10: `moments`, but shrinking cannot raise a level far above a class's best few files."""
+    means, deviation = moments(values, shown, weights, classes)
+    sizes, bounds = np.bincount(shown)[shown], np.full(classes, np.nan)
+    is_bound = ranks_in_class(-values, shown) + 1 == np.minimum(FEW, sizes // 4)
+    bounds[shown[is_bound]] = values[is_bound] + NAME_DEVIATION
+    return Moments(np.fmin(means, bounds), deviation)
 
 
 def standard_scores(
