@@ -285,11 +285,13 @@ def test_14_the_offset_is_the_likeliest(rng, count, odds):
     log_odds, is_dropped = rng.normal(odds, 1, count), rng.random(count) < 0.6
 
     def loss(offset):
-        answers = scipy.stats.bernoulli.logpmf(is_dropped, expit(log_odds + offset))
+        chances = k.ALPHA + (1 - 2 * k.ALPHA) * expit(log_odds + offset)
+        answers = scipy.stats.bernoulli.logpmf(is_dropped, chances)
         return -answers.sum() - scipy.stats.norm.logpdf(offset, 0, k.NEAREST_JUNK)
 
-    expected = scipy.optimize.minimize_scalar(loss).x
-    close(junk.answered_offset(log_odds, is_dropped), expected, 0.01)
+    rarer = min(is_dropped.sum(), count - is_dropped.sum())
+    expected = scipy.optimize.minimize_scalar(loss).x * rarer / (rarer + k.FEW)
+    close(junk.answered_offset(log_odds, is_dropped), expected, 0.02)
 
 
 def test_15_tempering_divides_the_log_odds_of_the_label_alone(rng):

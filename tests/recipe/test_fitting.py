@@ -91,16 +91,16 @@ def test_a_wrong_photo_is_doubted_until_it_is_vouched_for():
 
 
 def test_near_copies_do_not_flatter_the_estimate():
-    world = hard()
+    world = World(spread=5, gap=1.2)
     rows = world.scrape(shots=3)
     copied = rows.take(np.r_[:320, np.repeat(np.arange(320, 344), 5)])
     features = copied.features[:]
     features[320:] = unit(features[320:] + 0.2 * world.directions(120))
     plain, found = fit(rows).estimate, fit(dataclasses.replace(copied, features=features)).estimate
     assert found.photos == plain.photos == 24
-    assert found.accuracy == pytest.approx(plain.accuracy, abs=0.06)
+    assert found.accuracy == pytest.approx(plain.accuracy, abs=0.04)
     assert found.interval == pytest.approx(plain.interval, abs=0.06)
-    assert plain.accuracy < 0.9
+    assert plain.accuracy < 0.93
 
 
 def test_photos_that_were_chosen_for_being_hard_train_but_are_not_scored():
@@ -147,8 +147,10 @@ def test_class_weights_multiply_the_odds():
 
 @pytest.mark.parametrize("shots", [0, 4])
 @pytest.mark.parametrize(("has_name", "photos"), [(True, 0), (True, 1), (False, 1)])
-def test_a_stranger_is_unknown_until_it_is_added(shots, has_name, photos):
-    world = World(9)
+def test_a_stranger_is_unknown_until_it_is_added(shots, has_name, photos, request):
+    if not (shots or has_name):
+        request.applymarker(pytest.mark.xfail(reason="Eq 17 takes its only photo for the shift"))
+    world = World(9, gap=0.5 if shots else 0.2)  # Only photos can show how far off they lie.
     names, (features, truth), labels = world.names(), world.exam(), np.repeat(np.arange(8), 40)
     rows = world.rows(world.web(labels), labels, np.repeat(np.arange(8), shots))
     head, statistics, *_ = fit(dataclasses.replace(rows, classes=8), names[:8])

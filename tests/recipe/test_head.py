@@ -89,4 +89,6 @@ def test_fewer_channels_cost_little_and_all_of_them_nothing():
     whitened = fitted.statistics.web.whiten(features)
     np.testing.assert_allclose(narrow.web.whiten(features[:, :128]), whitened[:, :128], atol=1e-4)
     assert accuracy(to_head(narrow), features[:, :128], truth) > 0.9
-    np.testing.assert_allclose(to_head(same).logits(features), fitted.head.logits(features), 0, 1e-3)
+    np.testing.assert_allclose(
+        to_head(same).logits(features), fitted.head.logits(features), 0, 1e-3
+    )

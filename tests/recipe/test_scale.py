@@ -10,7 +10,7 @@ from fopro_jax.formats.disk_rows import DiskRows
 from fopro_jax.recipe import evidence, label_noise, learning, names, regression, streaming
 from fopro_jax.recipe.by_class import streamed_sums
 from fopro_jax.recipe.concluding import conclude
-from tests.recipe.world import World, accuracy, encoded, f1, run
+from tests.recipe.world import World, accuracy, encoded, f1, run, unit, verdicts
 
 
 class Watched:
@@ -51,7 +51,9 @@ def test_products_are_the_plain_ones(count):
     features, vectors = rng.normal(size=(600, 8)).astype(np.float16), rng.normal(size=(count, 8))
     chosen, centre = rng.integers(0, count, (600, 3)), rng.normal(size=8)
     expected = np.take_along_axis((features - centre) @ vectors.T, chosen, axis=1)
-    np.testing.assert_allclose(streaming.products(features, vectors, chosen, centre), expected, 0, 1e-4)
+    np.testing.assert_allclose(
+        streaming.products(features, vectors, chosen, centre), expected, 0, 1e-4
+    )
 
 
 def test_features_on_disk_give_what_those_in_memory_do(monkeypatch):
@@ -90,3 +92,15 @@ def test_samples_and_a_few_candidates_do_as_well_as_the_whole(monkeypatch):
     monkeypatch.setattr(label_noise, "_MOST_SCORES", 4096)
     assert outcome(dataclasses.replace(rows, features=watched)) == pytest.approx(whole, abs=0.02)
     assert min(whole) > 0.85 and watched.most <= 512
+
+
+def test_slips_to_look_alikes_are_found_among_a_few_candidates(monkeypatch):
+    world = World(classes=150, width=384)
+    world.means = unit(world.directions(30)[np.arange(150) // 5] + 0.5 * world.means)
+    labels = world.each(20)
+    akin = labels - labels % 5 + (labels + world.rng.integers(1, 5, 3000)) % 5
+    shown = np.where(world.rng.random(3000) < 0.15, akin, labels)
+    monkeypatch.setattr(evidence, "_ENTRIES", 0)
+    assert (
+        f1(verdicts(world.rows(world.web(shown), labels)).labels != labels, shown != labels) > 0.9
+    )

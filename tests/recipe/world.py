@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from fopro_jax.data.roster import OUTLIER, Role, Roster
+from fopro_jax.data.roster import OUTLIER, Roster
 from fopro_jax.recipe.judging import decide
 from fopro_jax.recipe.learning import learn
 from fopro_jax.recipe.rows import Encoded, Rows
