@@ -6,8 +6,7 @@ import numpy as np
 
 from fopro_jax.recipe.by_class import class_sums
 from fopro_jax.recipe.classifier import Statistics, Web
-from fopro_jax.recipe.constants import RIDGE
-from fopro_jax.recipe.fitting import LEAST_NAME_MARGIN
+from fopro_jax.recipe.constants import LEAST_NAME_MARGIN, RIDGE
 from fopro_jax.recipe.regression import whitening
 from fopro_jax.recipe.rows import Encoded, Photos
 from fopro_jax.vectors import fold_channels, unit_rows

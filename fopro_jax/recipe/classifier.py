@@ -16,6 +16,7 @@ from fopro_jax.recipe.constants import (
     UNKNOWN_NAME_WEIGHT,
 )
 from fopro_jax.recipe.head import Affine, Head
+from fopro_jax.recipe.junk import reliability
 from fopro_jax.recipe.regression import update
 from fopro_jax.recipe.rows import Photos
 from fopro_jax.vectors import is_nonzero, unit_rows
@@ -35,9 +36,6 @@ class Web(NamedTuple):
     margin: float  # The mean score of the regression.
     square: float  # The mean |z|^2.
     equalises: bool  # Whether the classes' weights are brought to one length.
-
-    def whiten(self, features: np.ndarray) -> np.ndarray:
-        return (features - self.centre) @ self.projection
 
 
 class Statistics(NamedTuple):
@@ -61,27 +59,31 @@ def length_factors(weights: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
 
 
 def domain_shift(web: Web, photos: Photos) -> np.ndarray:
-    """Eq 17: [d], the photos' mean offset from their folders, shrunk as by James and Stein."""
+    """Eq 17: [D], the photos' mean offset from their folders, shrunk as by James and Stein."""
     features, labels, weights = photos.take(photos.labels < len(web.files))
     has_folder = web.files[labels] > 0
     weights = weights / np.maximum(np.bincount(labels, weights), 1)[labels]
     weights = weights * (has_folder | ~has_folder.any())
     weights = (weights / (weights.sum() or 1)).astype(np.float32)
-    shift = weights @ (features - web.means[labels]) @ web.projection
-    return shift * max(0.0, 1 - float(weights @ weights) * web.square / float(shift @ shift + 1e-9))
-
-
-def with_photos(web: Web, photos: Photos, photo_weight: float) -> Affine:
-    """Eq 18: the regression, once it has taken the shift and the photos. [B, D] -> [B, C + 1]."""
-    shift, classes = domain_shift(web, photos), len(web.files)
-    points = web.whiten(photos.features) - shift
-    residuals = (
-        (photos.labels[:, None] == np.arange(classes + 1)) - web.targets - points @ web.weights
+    shift = weights @ (features - web.means[labels])
+    noise = (
+        float(weights @ weights) * web.square / float(np.sum((shift @ web.projection) ** 2) + 1e-9)
     )
+    # The offset of photos that have no folder is also what marks their own classes.
+    return shift * max(0.0, 1 - noise) ** (3 if web.files.any() and not has_folder.any() else 1)
+
+
+def with_photos(web: Web, photos: Photos, photo_weight: float, origin: np.ndarray) -> np.ndarray:
+    """Eq 18: [D, C + 1], the scores of features less `origin`, the centre plus the shift."""
+    points, classes = (photos.features - origin) @ web.projection, len(web.files)
+    targets = photos.labels[:, None] == np.arange(classes + 1)
+    residuals = targets - web.targets - points @ web.weights
     weights = web.weights + update(points, residuals, photo_weight * photos.weights / classes)
-    weights *= length_factors(weights, (web.files > 0) & web.equalises)
-    kernel = web.projection @ weights
-    return Affine(kernel, -web.centre @ kernel - shift @ weights)
+    has_photos, has_folder = targets.any(axis=0), np.append(web.files > 0, False)
+    if (has_photos & has_folder).any():  # A few photos give a column too short to beat a folder's.
+        least = np.append(has_photos[:-1] & ~has_folder[:-1], False) * web.margin / 4
+        weights *= np.maximum(least / (np.linalg.norm(weights, axis=0) + 1e-9), 1)
+    return web.projection @ (weights * length_factors(weights, has_folder[:-1] & web.equalises))
 
 
 def sources(
@@ -91,26 +93,28 @@ def sources(
 
     A source that a class lacks, or has few `images` [C] for, repeats the other. It is linear.
     """
+    trust = reliability(web.name_margin) if web.files.any() else 1
     scores = scores / web.margin
-    first = scores + is_named / (1 + images) * (logits / web.name_margin - scores)
+    first = scores + is_named / (1 + images) * (trust * logits / web.name_margin - scores)
     second = np.where(is_named, logits, scores * web.name_margin)
     return np.stack([first, second], axis=-1, dtype=np.float32)
 
 
-def familiarity(found: np.ndarray, name_levels: Any, junk: np.ndarray) -> np.ndarray:
-    """Eq 22, from `sources` [..., 2] and the regression's score of junk."""
-    return found[..., 0] + UNKNOWN_NAME_WEIGHT * (found[..., 1] - name_levels) - junk
+def familiarity(found: np.ndarray, name_levels: Any) -> np.ndarray:
+    """Eq 22, from `sources` [..., 2]."""
+    return found[..., 0] + UNKNOWN_NAME_WEIGHT * (found[..., 1] - name_levels)
 
 
 def to_head(known: Statistics) -> Head:
     """Eq 19, 22 and 23 as matrices. The last row of each is its bias."""
     web, photos, classes = known.web, known.photos, len(known.names)
-    scores = np.vstack(with_photos(web, photos, known.photo_weight))
-    logits = np.vstack([known.names.T, -known.names @ web.centre])
+    origin = web.centre + domain_shift(web, photos)
+    kernels = with_photos(web, photos, known.photo_weight, origin), known.names.T
+    scores, logits = (np.vstack([kernel, -origin @ kernel]) for kernel in kernels)
     images = web.files + np.bincount(photos.labels, photos.weights, classes + 1)[:-1]
     found = sources(web, is_nonzero(known.names), images, scores[:, :-1], logits)
     is_bias = (np.arange(len(scores)) == len(scores) - 1)[:, None]
-    familiar = familiarity(found, is_bias * web.name_levels, scores[:, -1:])
+    familiar = familiarity(found, is_bias * web.name_levels)
     centroids = np.vstack([web.means[web.files > 0], class_sums(*photos, classes + 1)[:-1]])
 
     def affine(table: np.ndarray, offset: Any, unit: float = known.known_deviation) -> Affine:

@@ -39,20 +39,20 @@ def near_copies(photos: Photos) -> np.ndarray:
     return connected_components(is_same & (distances < NEAR_COPY * usual))[1]
 
 
-def held_out(known: Statistics, photos: Photos, folds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The photos' `sources` [S, C, 2], scores of junk [S], and bool[S]: if the class is seen."""
+def held_out(known: Statistics, photos: Photos, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The photos' `sources` [S, C, 2], and bool[S]: whether other images show each one's class."""
     web, classes = known.web, len(known.names)
-    scores, images = np.zeros((2, len(folds), classes + 1), np.float32)
+    scores, logits, images = np.zeros((3, len(folds), classes), np.float32)
     for fold in np.unique(folds):
         others, is_out = photos.take(folds != fold), folds == fold
-        regress = with_photos(web, others, known.photo_weight)
-        scores[is_out] = regress(photos.features[is_out])
-        if is_out.all():  # The shift needs no labels but to balance the classes.
-            scores -= domain_shift(web, photos) @ web.weights
-        images[is_out, :-1] = web.files + np.bincount(others.labels, others.weights, classes)
-    logits = (photos.features - web.centre) @ known.names.T
-    found = sources(web, is_nonzero(known.names), images[:, :-1], scores[:, :-1], logits)
-    return found, scores[:, -1], images[np.arange(len(folds)), photos.labels] > 0
+        # The shift needs no labels but to balance the classes.
+        origin = web.centre + domain_shift(web, photos if is_out.all() else others)
+        centred = photos.features[is_out] - origin
+        scores[is_out] = centred @ with_photos(web, others, known.photo_weight, origin)[:, :-1]
+        logits[is_out] = centred @ known.names.T
+        images[is_out] = web.files + np.bincount(others.labels, others.weights, classes)
+    found = sources(web, is_nonzero(known.names), images, scores, logits)
+    return found, images[np.arange(len(folds)), photos.labels] > 0
 
 
 def check_photos(
@@ -74,7 +74,7 @@ def check_photos(
     tried = [held_out(one, photos, folds) for one in options]
     strong, weak = ((one[0] @ known.source_weights).argmax(axis=1) == labels for one in tried)
     choice = is_gain(weights * (1.0 * weak - strong))
-    known, (found, junk, is_scored) = options[choice], tried[choice]
+    known, (found, is_scored) = options[choice], tried[choice]
 
     source_weights, rate, right = known.source_weights, ALPHA, np.ones(len(labels))
     for _ in range(ROUNDS * is_scored.any()):
@@ -85,13 +85,13 @@ def check_photos(
         source_weights = label_noise.fit_weights(found, likelihoods, counts, known.source_weights)
         rate = (weights @ (1 - right) + MANY * ALPHA) / (weights.sum() + MANY)
 
-    # What the web files say of known photos counts as two more of them.
+    # What the web files say of known photos counts as one more of them.
     logits, is_kept = found @ source_weights, right >= 0.5
-    values = familiarity(found, known.web.name_levels, junk[:, None])
+    values = familiarity(found, known.web.name_levels)
     values = values[np.arange(len(labels)), logits.argmax(axis=1)]
     counts = weights * (is_scored & is_typical & is_kept)
-    mean = (counts @ values + 2 * known.known_mean) / (counts.sum() + 2)
-    variance = (counts @ (values - mean) ** 2 + 2 * known.known_deviation**2) / (counts.sum() + 2)
+    mean = (counts @ values + known.known_mean) / (counts.sum() + 1)
+    variance = (counts @ (values - mean) ** 2 + known.known_deviation**2) / (counts.sum() + 1)
     known = known._replace(
         photos=photos.take(is_kept),
         source_weights=source_weights,

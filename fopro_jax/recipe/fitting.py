@@ -5,14 +5,12 @@ from scipy.special import ndtri
 
 from fopro_jax.recipe.by_class import streamed_sums
 from fopro_jax.recipe.classifier import Statistics, Web, familiarity, length_factors, sources
-from fopro_jax.recipe.constants import ALPHA, NAME_DEVIATION, NEAREST_JUNK
+from fopro_jax.recipe.constants import ALPHA, LEAST_NAME_MARGIN, NEAREST_JUNK
 from fopro_jax.recipe.judging import Beliefs
 from fopro_jax.recipe.regression import Regression
 from fopro_jax.recipe.rows import Photos, Rows
 from fopro_jax.recipe.streaming import products
 from fopro_jax.vectors import is_nonzero
-
-LEAST_NAME_MARGIN = NEAREST_JUNK * NAME_DEVIATION
 
 
 def is_gain(differences: np.ndarray) -> bool:
@@ -21,12 +19,12 @@ def is_gain(differences: np.ndarray) -> bool:
 
 
 def fit_web(regression: Regression, rows: Rows, beliefs: Beliefs, names: np.ndarray) -> Statistics:
-    """Eq 16: the classifier before any photo. Half of each target is the label, so that a file
-    which is merely doubted still trains."""
+    """Eq 16: the classifier before any photo. A third of each target is the label, so that a
+    file which is merely doubted still trains."""
     (candidates, shares, junk, *_), classes = beliefs, len(names)
     is_named, weights, centre = is_nonzero(names), regression.weights, regression.centre
     as_given = np.eye(1, shares.shape[1], dtype=np.float32) * (1 - junk)[:, None]
-    targets = np.where(rows.is_answered[:, None], shares, (shares + as_given) / 2)
+    targets = np.where(rows.is_answered[:, None], shares, (2 * shares + as_given) / 3)
     columns = np.column_stack([candidates, np.full(len(rows), classes)])
     solution = regression.solve(columns, targets := np.column_stack([targets, junk]), classes + 1)
     scores = regression.held_out(solution, columns, targets)
@@ -34,7 +32,9 @@ def fit_web(regression: Regression, rows: Rows, beliefs: Beliefs, names: np.ndar
     def by_class(values: np.ndarray) -> np.ndarray:
         return np.bincount(candidates.ravel(), values.ravel(), classes).astype(np.float32)
 
-    has_folder = by_class((shares > 0.5) & rows.counts[:, None]) > 0
+    # A few files relabelled into a class with no folder would only mute its name.
+    is_own = rows.counts[:, None] & ((as_given > 0) | rows.is_answered[:, None])
+    has_folder = by_class(is_own & (targets[:, :-1] > 0.25)) > 0
     evened = scores * length_factors(solution.weights, has_folder)[columns]
     before, after = (one[:, :-1].argmax(axis=1) == 0 for one in (scores, evened))
     equalises = is_gain(weights * (1 - junk) * (1.0 * after - before))
@@ -65,12 +65,12 @@ def fit_web(regression: Regression, rows: Rows, beliefs: Beliefs, names: np.ndar
     if not has_folder.any():
         return known
 
-    # Real photos lie further off than web files do, so these count with twice their deviation.
+    # Real photos lie further off than web files do, so the deviation of these is widened.
     at = np.arange(len(rows)), shares.argmax(axis=1)
     shown = candidates[at]
     logits = products(rows.features, names, shown[:, None], centre)[:, 0]
     found = sources(web, is_named[shown], web.files[shown], scores[at], logits)
-    values, weights = familiarity(found, web.name_levels[shown], scores[:, -1]), right.sum(axis=1)
+    values, weights = familiarity(found, web.name_levels[shown]), right.sum(axis=1)
     mean = float(np.average(values, weights=weights))
-    deviation = np.average((values - mean) ** 2, weights=weights) ** 0.5
-    return known._replace(known_mean=mean, known_deviation=max(2 * float(deviation), 1e-3))
+    deviation = NEAREST_JUNK * float(np.average((values - mean) ** 2, weights=weights)) ** 0.5
+    return known._replace(known_mean=mean, known_deviation=max(deviation, 1e-3))

@@ -26,8 +26,8 @@ from fopro_jax.recipe.constants import (
 from fopro_jax.recipe.evidence import Evidence, folder_scores, gather_evidence
 from fopro_jax.recipe.regression import Regression, update
 from fopro_jax.recipe.rows import Photos, Rows
-from fopro_jax.recipe.streaming import by_rows, products_with, read, sample
-from fopro_jax.vectors import is_nonzero
+from fopro_jax.recipe.streaming import by_rows, products, products_with, read, sample
+from fopro_jax.vectors import is_nonzero, unit_rows
 
 _MOST_ANSWERS = 4096
 
@@ -81,13 +81,15 @@ def judge_files(
 
         # Eq 13. Half of all junk goes with its folder, as leek soup does. The rest is anywhere.
         from_label = np.log((chances[:, 0] + by_chance) / 2 / of_label + 1e-30)
+        seeds = turn == 1 and _foreign(evidence, web, shares, web.counts & (junk < 0.5))
         for _ in range(STEPS):
             tests, core = _test(evidence, web, photos, names, shares, latest, junk, core)
             log_odds = (
                 logit((NOISE + nearby) / 2) + by_rows(junk_tests.log_ratio, tests) + from_label
             )
             log_odds += junk_tests.answered_offset(log_odds[is_taught], is_dropped[is_taught])
-            junk = np.where(web.is_answered, is_dropped, expit(log_odds)).astype(np.float32)
+            junk = np.maximum(expit(log_odds), seeds, dtype=np.float32)
+            junk = np.where(web.is_answered, is_dropped, junk)
             nearby = np.clip(regression.smooth(junk), 0, 1)
 
     junk = _taught(regression, web, junk, junk - expit(log_odds))
@@ -161,6 +163,14 @@ def _test(
     ]
     tests = np.column_stack([np.where(np.isnan(fit), by_photos, by_name), by_folder, *by_texts])
     return tests, junk_tests.core_weights(np.array([above_core(fit), *by_texts]))
+
+
+def _foreign(evidence: Evidence, web: Rows, shares: np.ndarray, is_right: np.ndarray) -> np.ndarray:
+    at = np.arange(len(web)), shares.argmax(axis=1)
+    shown = evidence.candidates[at]
+    sums = streamed_sums(web.features, shown, is_right, web.classes)
+    to_others = products(web.features, unit_rows(sums.sum(axis=0) - sums), shown[:, None])[:, 0]
+    return junk_tests.foreign_groups(evidence.likeness[at], to_others, shown, is_right)
 
 
 def _likeness_to_others(web: Rows, weights: np.ndarray) -> np.ndarray:

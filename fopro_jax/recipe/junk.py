@@ -6,11 +6,13 @@ Shapes: N files, S trusted photos, C classes, V tests. NaN is a measure that a f
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, expit, log_ndtr, logsumexp
+from scipy.special import betaln, expit, log_ndtr, logsumexp, stdtrit
 
+from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.constants import (
     FARTHEST_JUNK,
     FEW,
+    LEAST_NAME_MARGIN,
     MANY,
     NAME_DEVIATION,
     NEAREST_JUNK,
@@ -81,8 +83,11 @@ def name_reliability(leads: np.ndarray, weights: np.ndarray) -> float:
     """Eq 11's r, from how far each file's own name `leads` [N] the others. 1 if there are none."""
     if not (weights := weights * ~np.isnan(leads)).any():
         return 1.0
-    lead = max(float(weights @ np.nan_to_num(leads) / weights.sum()), 0)
-    return lead**2 / (lead**2 + (NEAREST_JUNK * NAME_DEVIATION) ** 2)
+    return reliability(max(float(weights @ np.nan_to_num(leads) / weights.sum()), 0))
+
+
+def reliability(lead: float) -> float:
+    return lead**2 / (lead**2 + LEAST_NAME_MARGIN**2)
 
 
 def log_ratio(tests: np.ndarray) -> np.ndarray:
@@ -93,6 +98,25 @@ def log_ratio(tests: np.ndarray) -> np.ndarray:
     right -= np.log(TAILS) / 2 + betaln(1 / 2, TAILS / 2)
     shares = (has + 1e-30) / np.sum(has + 1e-30, axis=1, keepdims=True)
     return logsumexp(has * (short - right), axis=1, b=shares)
+
+
+def foreign_groups(
+    likeness: np.ndarray, to_others: np.ndarray, shown: np.ndarray, is_right: np.ndarray
+) -> np.ndarray:
+    """Eq 13a: files, several of a class, that are unlike its photos and the other classes too.
+
+    A bad query vouches for itself, so EM would not find it from a start with no junk. All are [N].
+    """
+    if not (is_tested := is_right & ~np.isnan(likeness)).any():
+        return is_tested
+    sizes = np.bincount(shown)
+    is_best = is_tested & (ranks_in_class(-likeness, shown) < sizes[shown] / 4)
+    gaps = np.maximum(
+        *(x - moments(x, shown, is_best, len(sizes)).means[shown] for x in (likeness, to_others))
+    )
+    quartile, median = np.quantile(gaps[is_tested], [0.25, 0.5])
+    is_short = gaps < median - NEAREST_JUNK * (median - quartile) / stdtrit(TAILS, 0.75)
+    return is_short & (np.bincount(shown, is_short & is_tested)[shown] >= FEW)
 
 
 def answered_offset(log_odds: np.ndarray, is_dropped: np.ndarray) -> float:

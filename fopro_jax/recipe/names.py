@@ -12,8 +12,8 @@ _SAMPLE, _FEWEST = 32_768, 32  # The images that test the names: in all, and of 
 
 
 def name_fits(features: np.ndarray, names: np.ndarray, bias: float) -> np.ndarray:
-    """Eq 4's M: the upper quartile of each name's logit, as many files may be wrong. -> [C]."""
-    return np.quantile(features @ names.T + bias, 0.75, axis=0)
+    """Eq 4's M: the ninth decile of each name's logit, as most files may be wrong. -> [C]."""
+    return np.quantile(features @ names.T + bias, 0.9, axis=0)
 
 
 def usable_names(rows: Rows, names: np.ndarray, bias: float) -> np.ndarray:
