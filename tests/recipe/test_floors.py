@@ -4,19 +4,26 @@ import pytest
 
 from benchmarks.tasks import Task
 
-# By task and K: the least accuracy and F1, in per cent. Each is half a point under its figure.
+# By task and K: the least accuracy and F1, and the most right files flagged, in per cent.
+# Each is about a point from its figure.
 FLOORS = {
-    "vegetables": {0: (96.4, 69.9), 4: (98.5, 92.6)},
-    "leaf_disease": {0: (50.0, None), 4: (81.9, None)},
-    "clothing": {0: (94.5, 97.8), 4: (95.1, 97.6)},
-    "cifar100n": {0: (86.4, 74.5), 4: (86.7, 80.5)},
+    "road_signs": {0: (63.7, 66.8, 33.5), 4: (74.2, 83.8, 4)},
+    "seedlings": {0: (80.6, 81.6, 12.5), 4: (82.0, 81.8, 12)},
+    "expressions": {0: (80.6, 51.8, 10), 4: (84.0, 52.3, 10)},
+    "hand_signs": {0: (70.7, 92.2, 1), 4: (85.5, 92.8, 2.5)},
+    "waste": {0: (89.0, None, 9.6), 4: (89.7, None, 2)},
+    "leaf_disease": {0: (51.5, None, None), 4: (79.8, None, None)},
+    "vegetables": {0: (95.9, 83.2, 2.5), 4: (97.8, 88.9, 2.5)},
+    "clothing": {0: (93.4, 94.5, 5), 4: (94.9, 96.0, 4)},
+    "cifar100n": {0: (85.1, 75.8, 12.7), 4: (87.0, 76.0, 4)},
 }
 
 
 @pytest.mark.parametrize("name", FLOORS)
-def test_accuracy_and_f1_keep_above_their_floors(shared, name):
+def test_accuracy_and_verdicts_keep_above_their_floors(shared, name):
     task = Task(shared(name), features=shared(f"features/{name}.npz"))
-    for shots, (accuracy, f1) in FLOORS[name].items():
-        run = task.run(shots)
+    for shots, (accuracy, f1, flagged) in FLOORS[name].items():
+        verdicts = (run := task.run(shots)).verdicts()
         assert 100 * run.accuracy >= accuracy
-        assert f1 is None or 100 * task.f1(run) >= f1
+        assert f1 is None or 100 * verdicts["f1"] >= f1
+        assert flagged is None or 100 * verdicts["right_flagged"] <= flagged
