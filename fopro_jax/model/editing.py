@@ -31,10 +31,15 @@ def add_class(model: Model, name: str, photos: np.ndarray, use_name: bool) -> Mo
     """From features [K, D], of which there may be none, and from the name."""
     if np.isinf(model.statistics.known_mean):
         logger.warning("This model came without images, so a new class will be rough.")
+    web, count = model.statistics.web, len(model.places)
     known = with_class(model.statistics, _name_vector(model, name, photos, use_name))
-    new = Photos.trusted(
-        photos.reshape(-1, len(known.web.centre)), [len(model.places)] * len(photos)
-    )
+    new = Photos.trusted(photos.reshape(-1, len(web.centre)), [count] * len(photos))
+    scores = (web.whiten(new.features) @ web.weights[:, :-1]).sum(axis=0) / web.margin
+    if model.places[old := scores.argmax()] == REMOVED and scores[old] > len(photos) / 2:
+        # The photos show a removed class or a part of it, so its folder teaches the new class.
+        for rows in (known.web.weights.T, known.web.targets, known.web.files, known.web.means):
+            rows[count] = rows[old]
+        known = known._replace(photos=known.photos.take(known.photos.labels != old))
     return model.with_statistics(
         known._replace(photos=known.photos.join(new)),
         class_names=(*model.class_names, name),
