@@ -12,7 +12,7 @@ import fopro_jax as fopro
 from fopro_jax.cli.main import main
 from fopro_jax.model.migrations import from_class_vectors
 
-YELLOW = (230, 220, 40)
+YELLOW, CYAN = (230, 220, 40), (40, 220, 230)
 
 
 def predict(capsys, *words):
@@ -79,11 +79,11 @@ def test_add_class_learns_from_one_photo_and_keeps_the_old(classifier, run, task
     assert main([*map(str, words), "--output", str(tmp_path / "larger")]) == 0
     assert main([*map(str, words), "--output", str(run)]) == 2
     larger = fopro.load(tmp_path / "larger").add_class(
-        "black", [task.photo((10, 10, 10), seed) for seed in range(3)], use_name=False
+        "cyan", [task.photo(CYAN, seed) for seed in range(3)], use_name=False
     )
-    assert larger.class_names == (*classifier.class_names, "yellow", "black")
-    photos = [task.photo(colour, seed) for colour in (YELLOW, (10, 10, 10)) for seed in (7, 8)]
-    assert [one.label for one in larger.predict(photos)] == ["yellow"] * 2 + ["black"] * 2
+    assert larger.class_names == (*classifier.class_names, "yellow", "cyan")
+    photos = [task.photo(colour, seed) for colour in (YELLOW, CYAN) for seed in (7, 8)]
+    assert [one.label for one in larger.predict(photos)] == ["yellow"] * 2 + ["cyan"] * 2
     test = task.root / "test"
     assert larger.evaluate(test)["accuracy"] == classifier.evaluate(test)["accuracy"] == 1
 
@@ -171,5 +171,5 @@ def test_predicting_needs_no_cache_and_fills_none(run, task, tmp_path, monkeypat
     (tmp_path / "file").touch()  # No folder can be made inside it, even by root.
     for cache in ("file", "empty"):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
-        assert predict(capsys, run, task.root / "test/=1+1/1.jpg")[0]["label"] == "'=1+1"
+        assert predict(capsys, run, task.root / "real/=1+1/1.jpg")[0]["label"] == "'=1+1"
     assert not list(tmp_path.rglob("*.sqlite"))

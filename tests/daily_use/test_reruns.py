@@ -12,6 +12,7 @@ from fopro_jax.cli.main import main
 from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs import train as job
 from fopro_jax.jobs.inputs import open_sets
+from fopro_jax.recipe.constants import GUESS_WEIGHT
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.report import render_report
 
@@ -273,7 +274,8 @@ def test_unlabelled_photos_are_listed_and_their_labels_make_them_trusted(scrape,
     assert (
         scrape(f"--unlabelled={tmp_path / 'pool'}", corrections="\n".join([header, *filled])) == 0
     )
-    assert json.loads((tmp_path / "run/metrics.json").read_text())["estimated_from"] == 13
+    photos = fopro.load(tmp_path / "run").model.statistics.photos
+    assert np.sum(photos.weights > 2 * GUESS_WEIGHT) == 13
     assert "trip/0.jpg" not in (tmp_path / "run/to_label.csv").read_text()
 
 

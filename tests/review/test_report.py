@@ -35,8 +35,9 @@ def findings(images, classes):
     drawn = np.where((np.arange(len(roles)) < 24 * classes) | (roles == Role.TRUSTED), roles, -1)
     with mock.patch.dict(layouts._SAMPLES, {Role.WEB: (24 * classes, 8)}):
         layout = Layout.of_sample(rng.normal(size=(len(roles), 8)), drawn, labels, classes)
-    cosines = np.eye(classes)[shots]
-    cosines[1, 0] = 2
+    logits = np.eye(classes)[shots]
+    logits[1, 0] = 2
+    checked = SimpleNamespace(photos=SimpleNamespace(labels=shots), logits=logits, is_scored=True)
     metrics = {"classes": classes, "web_images": images, "shots": len(shots), "method": "vanilla"}
     metrics |= {"verdicts": count_verdicts(files[:images]), "doubted_shots": [], "history": []}
     return Findings(
@@ -47,7 +48,7 @@ def findings(images, classes):
         answers={},
         closeness=layout.closeness(labels),
         marks=layout.draw_map(roles, labels),
-        needs=photo_needs(names, SimpleNamespace(labels=shots, cosines=cosines)),
+        needs=photo_needs(names, SimpleNamespace(checked=checked)),
         to_label=[],
         mistakes=collections.Counter(),
         metrics=metrics,
