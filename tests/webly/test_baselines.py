@@ -15,7 +15,7 @@ from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.base import Block, Encoder, select_blocks
 from fopro_jax.encoders.layers import conv_bn, pooled
 from fopro_jax.errors import FoproError
-from fopro_jax.jobs.settings import check_config
+from fopro_jax.jobs.settings import plan_run
 from fopro_jax.studies.fopro_study import BASELINES
 from fopro_jax.training.devices import Devices, on_host
 from fopro_jax.training.feed import Feed
@@ -271,4 +271,4 @@ def test_folding_keeps_the_lengths_of_wide_features():
 
 def test_a_share_above_one_is_refused():
     with pytest.raises(FoproError, match=r"coteaching\.drop_rate' must be from 0 to 1"):
-        check_config(load_config("default", {"baselines.coteaching.drop_rate": 30}))
+        plan_run(load_config("default", {"baselines.coteaching.drop_rate": 30}))
