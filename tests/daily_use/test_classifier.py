@@ -131,7 +131,8 @@ def test_classes_are_removed_and_merged(classifier, run, task, tmp_path):
     assert main(["edit", str(run), "--remove", "=1+1", f"--output={tmp_path / 'less'}"]) == 0
     less = fopro.load(tmp_path / "less")
     assert [one.label for one in less.predict(photos)] == ["<b>x", None, "unknown"]
-    assert less.add_class("=1+1", task.photo("=1+1", 4)).predict(green)[0].label == "=1+1"
+    again = less.add_class("=1+1", green).predict(task.root / "test/=1+1")
+    assert np.mean([one.label == "=1+1" for one in again]) >= 0.75
 
     words = ["--merge", "<b>x", "unknown", "--into", "either", f"--output={tmp_path / 'merged'}"]
     assert main(["edit", str(run), *words]) == 0
