@@ -34,7 +34,7 @@ def add_class(model: Model, name: str, photos: np.ndarray, use_name: bool) -> Mo
     web, count = model.statistics.web, len(model.places)
     known = with_class(model.statistics, _name_vector(model, name, photos, use_name))
     new = Photos.trusted(photos.reshape(-1, len(web.centre)), [count] * len(photos))
-    scores = (web.whiten(new.features) @ web.weights[:, :-1]).sum(axis=0) / web.margin
+    scores = (new.features - web.centre).sum(0) @ web.projection @ web.weights[:, :-1] / web.margin
     if model.places[old := scores.argmax()] == REMOVED and scores[old] > len(photos) / 2:
         # The photos show a removed class or a part of it, so its folder teaches the new class.
         for rows in (known.web.weights.T, known.web.targets, known.web.files, known.web.means):

@@ -30,9 +30,9 @@ def world():
 def test_the_first_coordinates_depend_on_the_first_channels_alone(world):
     fitted, features, _ = world
     narrow, whole = first_channels(fitted.statistics, 128).web, fitted.statistics.web
-    np.testing.assert_allclose(
-        narrow.whiten(features[:, :128]), whole.whiten(features)[:, :128], atol=1e-4
-    )
+    ours = (features[:, :128] - narrow.centre) @ narrow.projection
+    theirs = (features - whole.centre) @ whole.projection
+    np.testing.assert_allclose(ours, theirs[:, :128], atol=1e-4)
 
 
 def test_fewer_channels_cost_little_and_all_of_them_nothing(world):
