@@ -108,10 +108,11 @@ def decide(beliefs: Beliefs) -> Judgement:
     labels = np.select(
         [own >= 0.5, highest > 1 - 2 * ALPHA], [candidates[:, 0], likeliest], OUTLIER
     )
+    is_grouped = np.minimum(beliefs.junk, beliefs.junk_nearby) > 0.5
     reasons = np.select(
         [
             ~beliefs.is_judged,
-            np.minimum(beliefs.junk, beliefs.junk_nearby) > 0.5,
+            is_grouped & (np.bincount(candidates[:, 0], is_grouped)[candidates[:, 0]] >= FEW),
             (best > 0) & (highest > beliefs.junk),
         ],
         [Reason.NOT_JUDGED, Reason.OFF_TOPIC, Reason.UNSURE],
