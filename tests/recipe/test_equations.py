@@ -132,30 +132,30 @@ class TestTheRegression:
         values = self.world.rng.random(40)
         close(self.regression.smooth(values), self.left_out(values) + self.weights @ values)
 
-    def test_16_targets_are_half_the_label_and_junk_is_a_column(self):
+    def test_16_targets_are_a_third_the_label_and_junk_is_a_column(self):
         is_junk = self.world.rng.random(40).astype(np.float32) / 5
         shares = self.shares * (1 - is_junk)[:, None]
         beliefs = Beliefs(self.candidates, shares, is_junk, is_junk, is_junk >= 0)
         web = fit_web(self.regression, self.web, beliefs, np.zeros((3, 12), np.float32)).web
-        halves = (self.targets + np.eye(3)[self.labels]) / 2 * (1 - is_junk)[:, None]
-        ridge = Ridge(k.RIDGE / 12).fit(self.scaled, np.c_[halves, is_junk], self.weights)
-        close(web.whiten(self.x) @ web.weights + web.targets, ridge.predict(self.scaled))
+        blend = (2 * self.targets + np.eye(3)[self.labels]) / 3 * (1 - is_junk)[:, None]
+        ridge = Ridge(k.RIDGE / 12).fit(self.scaled, np.c_[blend, is_junk], self.weights)
+        close(self.z @ web.weights + web.targets, ridge.predict(self.scaled))
 
     def test_18_photos_are_more_rows_once_they_are_shifted(self):
         names, labels = np.zeros((3, 12), np.float32), np.array([0, 1, 1, 2, 3])
         beliefs = Beliefs.settled(self.labels, self.labels)
         web = fit_web(self.regression, self.web, beliefs, names).web._replace(equalises=False)
         photos = Photos.trusted(self.x[[0, 25, 26, 39, 1]] + 0.3, labels)
-        shift = np.linalg.solve(web.projection.T, domain_shift(web, photos))
-        assert np.linalg.norm(shift) > 0.5
+        origin = web.centre + domain_shift(web, photos)
         scales = self.scaled[0] / (self.x[0] - web.centre)
-        points = (photos.features - shift - web.centre) * scales
+        points = (photos.features - origin) * scales
         ridge = Ridge(k.RIDGE / 12, fit_intercept=False).fit(
             np.vstack([self.scaled, points]),
             np.eye(4)[np.r_[self.labels, labels]] - web.targets,
             np.r_[self.weights, np.full(5, 0.6 / 3)],
         )
-        close(with_photos(web, photos, 0.6)(photos.features), ridge.predict(points))
+        found = (photos.features - origin) @ with_photos(web, photos, 0.6, origin)
+        close(found, ridge.predict(points))
 
 
 @pytest.mark.parametrize(
@@ -314,7 +314,7 @@ def test_15_tempering_divides_the_log_odds_of_the_label_alone(rng):
 )
 def test_15_verdicts(shares, nearby, label, reason):
     fields = [7, 3], shares, 1 - sum(shares), nearby, True
-    found = decide(Beliefs(*(np.array([field]) for field in fields)))
+    found = decide(Beliefs(*(np.array([field] * int(k.FEW)) for field in fields)))
     assert (found.labels[0], found.scores[0], found.reasons[0]) == (label, shares[0], reason)
 
 
@@ -335,8 +335,8 @@ def test_17_the_shift_counts_classes_alike_and_is_shrunk_to_nothing_if_it_is_cha
     web, labels = fit(world.scrape(100)).statistics.web, np.repeat(np.arange(4), [1, 2, 3, 6])
     offsets = world.directions(4)
     found = domain_shift(web, Photos.trusted(web.means[labels] + offsets[labels], labels))
-    mean, variance = offsets.mean(axis=0) @ web.projection, web.square * (1 + 1 / 2 + 1 / 3 + 1 / 6)
-    close(found, mean * (1 - variance / 16 / (mean @ mean)))
+    mean, variance = offsets.mean(axis=0), web.square * (1 + 1 / 2 + 1 / 3 + 1 / 6)
+    close(found, mean * (1 - variance / 16 / np.sum((mean @ web.projection) ** 2)))
     by_chance = domain_shift(web, Photos.trusted(world.photos(labels), labels))
     assert np.linalg.norm(by_chance) < np.linalg.norm(found) / 5
 

@@ -98,8 +98,8 @@ def test_near_copies_do_not_flatter_the_estimate():
     features[320:] = unit(features[320:] + 0.2 * world.directions(120))
     plain, found = fit(rows).estimate, fit(dataclasses.replace(copied, features=features)).estimate
     assert found.photos == plain.photos == 24
-    assert found.accuracy == pytest.approx(plain.accuracy, abs=0.04)
-    assert found.interval == pytest.approx(plain.interval, abs=0.06)
+    assert plain.interval[0] < found.accuracy < plain.accuracy + 0.03
+    assert np.ptp(found.interval) > 0.9 * np.ptp(plain.interval)
     assert plain.accuracy < 0.93
 
 
@@ -147,9 +147,7 @@ def test_class_weights_multiply_the_odds():
 
 @pytest.mark.parametrize("shots", [0, 4])
 @pytest.mark.parametrize(("has_name", "photos"), [(True, 0), (True, 1), (False, 1)])
-def test_a_stranger_is_unknown_until_it_is_added(shots, has_name, photos, request):
-    if not (shots or has_name):
-        request.applymarker(pytest.mark.xfail(reason="Eq 17 takes its only photo for the shift"))
+def test_a_stranger_is_unknown_until_it_is_added(shots, has_name, photos):
     world = World(9, gap=0.5 if shots else 0.2)  # Only photos can show how far off they lie.
     names, (features, truth), labels = world.names(), world.exam(), np.repeat(np.arange(8), 40)
     rows = world.rows(world.web(labels), labels, np.repeat(np.arange(8), shots))

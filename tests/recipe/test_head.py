@@ -7,7 +7,8 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 from fopro_jax.recipe import constants as k
-from fopro_jax.recipe.classifier import first_channels, to_head, with_photos
+from fopro_jax.recipe.classifier import domain_shift, first_channels, to_head, with_photos
+from fopro_jax.recipe.junk import reliability
 from fopro_jax.recipe.self_training import with_guesses, worth_labelling
 from tests.recipe.world import World, accuracy, fit, unit
 
@@ -25,14 +26,17 @@ def mixed():
 
 def by_hand(known, x):
     web, photos = known.web, known.photos
-    *scores, junk = with_photos(web, photos, known.photo_weight)(x)
+    origin = web.centre + domain_shift(web, photos)
+    *scores, junk = (x - origin) @ with_photos(web, photos, known.photo_weight, origin)
     logits, familiarities, centroids = [], [], list(web.means[web.files > 0])
     for label, name in enumerate(known.names):
         score, own = scores[label] / web.margin, photos.take(photos.labels == label)
-        word = name @ (x - web.centre) if name.any() else web.name_margin * score
-        score += (word / web.name_margin - score) / (1 + web.files[label] + own.weights.sum())
+        word = name @ (x - origin) if name.any() else web.name_margin * score
+        if name.any():
+            by_name = reliability(web.name_margin) * word / web.name_margin
+            score += (by_name - score) / (1 + web.files[label] + own.weights.sum())
         logits.append(known.source_weights @ [score, word] + known.log_priors[label])
-        familiarities.append(score + k.UNKNOWN_NAME_WEIGHT * (word - web.name_levels[label]) - junk)
+        familiarities.append(score + k.UNKNOWN_NAME_WEIGHT * (word - web.name_levels[label]))
         centroids += [own.weights @ own.features] * bool(len(own.labels))
     bar = norm.ppf(known.strictness, known.known_mean, known.known_deviation)
     return logits, max(
@@ -86,8 +90,10 @@ def test_fewer_channels_cost_little_and_all_of_them_nothing():
     world = World(spread=2)
     fitted, (features, truth) = fit(world.scrape(shots=4), world.names()), world.exam()
     narrow, same = (first_channels(fitted.statistics, width) for width in (128, 192))
-    whitened = fitted.statistics.web.whiten(features)
-    np.testing.assert_allclose(narrow.web.whiten(features[:, :128]), whitened[:, :128], atol=1e-4)
+    whitened = features @ fitted.statistics.web.projection
+    np.testing.assert_allclose(
+        features[:, :128] @ narrow.web.projection, whitened[:, :128], 0, 1e-4
+    )
     assert accuracy(to_head(narrow), features[:, :128], truth) > 0.9
     np.testing.assert_allclose(
         to_head(same).logits(features), fitted.head.logits(features), 0, 1e-3
