@@ -1,9 +1,7 @@
 """What makes this package faster on a CPU. docs/reference/architecture.md says why."""
 
-import atexit
 import ctypes
 import functools
-import gc
 import os
 import platform
 from typing import Any
@@ -46,12 +44,6 @@ def usable_cores(most: int) -> int:
     import joblib
 
     return min(joblib.cpu_count(), most)
-
-
-def collect_garbage_rarely() -> None:
-    """For a command. Python would go through the objects of JAX's import again and again."""
-    gc.set_threshold(500_000, 20, 100)
-    atexit.register(gc.freeze)  # The process's end frees them anyway.
 
 
 def let_blas_threads_sleep() -> None:

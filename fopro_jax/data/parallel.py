@@ -16,7 +16,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fopro_jax.cpu import reuse_freed_memory, usable_cores
-from fopro_jax.data.handover import Handover
 from fopro_jax.errors import FoproError
 
 Piece = TypeVar("Piece")
@@ -26,7 +25,7 @@ PIECE = 16  # The most images that a thread or a worker should load at a time.
 # The Python that one view of one image costs. No other thread of the process runs meanwhile.
 VIEW_SECONDS = 3e-4
 _SECONDS_TO_START = 1.5
-_MOST_THREADS, _MOST_WORKERS, _SLOTS_PER_WORKER = 32, 64, 6
+_MOST_THREADS, _MOST_WORKERS = 32, 64
 # Workers hand their arrays over in shared memory, of which a container may have only 64 MB.
 _SHARED_MEMORY, _SHARED_BYTES_PER_WORKER = Path("/dev/shm"), 2**27
 _FILES_PER_WORKER, _OTHER_FILES = 32, 64  # Open in the parent, to which a Mac allows only 256.
@@ -80,14 +79,10 @@ def load_in_order(
     loaded = grain.MapDataset.source(source).batch(piece, batch_fn=np.array).map(load)
     with contextlib.ExitStack() as stack:
         if workers := min(workers, len(loaded)):
-            handover = Handover(
-                workers * _SLOTS_PER_WORKER, workers * _SHARED_BYTES_PER_WORKER // 2
-            )
-            stack.callback(handover.close)
             stack.callback(gc.collect)  # Grain's closed iterators hold their files, in cycles.
-            sent = loaded.map_with_index(handover.send).to_iter_dataset(grain.ReadOptions(0, 0))
+            sent = loaded.to_iter_dataset(grain.ReadOptions(0, 0))
             options = grain.MultiprocessingOptions(workers)
-            pieces = sent.mp_prefetch(options, worker_init_fn=_start_worker).map(handover.receive)
+            pieces = sent.mp_prefetch(options, worker_init_fn=_start_worker)
         else:
             threads = usable_cores(_MOST_THREADS)
             pieces = loaded.to_iter_dataset(grain.ReadOptions(threads, 2 * threads))

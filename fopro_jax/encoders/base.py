@@ -1,7 +1,7 @@
 """What every image encoder is: a list of blocks, of which any range can run on its own."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -42,14 +42,11 @@ class Block:
       run: creates named Flax layers and applies them, computing in the dtype of its input.
       torch_prefix: what precedes the name of each layer in a PyTorch key.
       torch_names: PyTorch's names for the layers that it names differently.
-      kind: blocks of one kind differ only in their parameters, and are traced once for all.
-        They have no batch statistics.
     """
 
     run: BlockFn
     torch_prefix: str = ""
     torch_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    kind: Hashable = None
 
 
 class _BlockScope(nn.Module):
@@ -58,10 +55,6 @@ class _BlockScope(nn.Module):
     @nn.compact
     def __call__(self, x: Any, groups: BatchGroups | None) -> Any:
         return self.run(x, groups)
-
-
-def _traced_once(run: BlockFn) -> Callable[[Variables, Any], Any]:
-    return jax.jit(lambda params, x: _BlockScope(run).apply({"params": params}, x, None))
 
 
 class Encoder(nn.Module):
@@ -133,16 +126,9 @@ class Encoder(nn.Module):
         if not 0 <= start <= stop <= len(blocks):
             raise ValueError(f"Blocks {start}:{stop} are not a range within 0:{len(blocks)}.")
         scope: Any = nn.remat(_BlockScope) if self.remat else _BlockScope
-        shared = {}
-        if not (self.remat or self.is_initializing()):
-            shared = {block.kind: _traced_once(block.run) for block in blocks if block.kind}
         for index in range(start, stop):
-            block, name = blocks[index], block_name(index)
             x = x if isinstance(x, Merged) else x.astype(self.dtype)
-            if block.kind in shared:
-                x = shared[block.kind](self.get_variable("params", name), x)
-            else:
-                x = scope(block.run, name=name)(x, groups)
+            x = scope(blocks[index].run, name=block_name(index))(x, groups)
         return x
 
 

@@ -123,10 +123,9 @@ class DinoV2(Encoder):
         for index in range(self.depth):
             names = {ours: f"encoder.layer.{index}.{key}" for ours, key in _LAYER_NAMES.items()}
             summaries = sum(pooled <= index for pooled in self.pooled_layers)
-            run, kind = partial(_last_layer, layer=layer, summaries=summaries), None
+            run = partial(_last_layer, layer=layer, summaries=summaries)
             if index < self.depth - 1:
                 summarise = index + 1 in self.pooled_layers
                 run = partial(_middle_layer, layer=layer, summaries=summaries, summarise=summarise)
-                kind = summaries, summarise
-            blocks.append(Block(run, "", names | {"final_norm": "layernorm"}, kind))
+            blocks.append(Block(run, "", names | {"final_norm": "layernorm"}))
         return blocks

@@ -52,7 +52,7 @@ def layer_block(
             x = Merged(x, jnp.ones(x.shape[:2]))
         return transformer.merging_layer(x, layer, count or x.sizes.shape[1])
 
-    return Block(run, f"encoder.layers.{index}.", _LAYER_NAMES, kind=(repr(keep), count))
+    return Block(run, f"encoder.layers.{index}.", _LAYER_NAMES)
 
 
 class Table(nn.Module):

@@ -5,7 +5,6 @@ import gc
 import itertools
 import multiprocessing
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -15,7 +14,6 @@ import numpy as np
 import pytest
 
 from fopro_jax.data import parallel
-from fopro_jax.data.handover import Handover, Parcel
 from fopro_jax.data.parallel import load_in_order, workers_for
 from fopro_jax.data.shared_paths import SharedPaths
 from fopro_jax.errors import FoproError
@@ -142,22 +140,3 @@ def test_passes_that_end_or_are_closed_leave_no_file_open():
     finally:
         gc.enable()
     assert max(later) <= first + 4  # The last pass's paths are closed in the background.
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_handover_keeps_every_result_however_far_workers_run_ahead(seed):
-    rng, parent = np.random.default_rng(seed), Handover(slots=3, size=300)
-    worker, sent, kinds = pickle.loads(pickle.dumps(parent)), [], set()
-    results = [
-        {"name": k, "empty": np.zeros(0), "arrays": [rng.random((rng.integers(1, 9), 2)).T, None]}
-        for k in range(60)
-    ]
-    received = []
-    with contextlib.closing(parent):
-        while len(received) < len(results):
-            for _ in range(min(rng.integers(6), len(results) - len(sent))):
-                sent.append(worker.send(len(sent), results[len(sent)]))
-                kinds.add(type(sent[-1][1]))
-            received += map(parent.receive, sent[len(received) :][: rng.integers(7)])
-    np.testing.assert_equal(received, results)
-    assert kinds == {Parcel, dict}

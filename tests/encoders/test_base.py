@@ -34,17 +34,6 @@ def test_ranges_compose_and_need_only_their_own_variables():
     assert encoder.apply({}, x, start=4, stop=4) is x
 
 
-@pytest.mark.parametrize("name", ["siglip2_base", "dinov2_small"])
-@pytest.mark.parametrize("quick", [False, True])
-def test_layers_that_are_traced_once_keep_their_own_weights(name, quick):
-    encoder = create_encoder(name).clone(width=64, heads=2, hidden=96)
-    encoder, size = encoder.quick(224) if quick else (encoder, nearest_image_size(name, 32))
-    images = np.random.default_rng(0).standard_normal((1, size, size, 3), np.float32)
-    # While it draws its weights, an encoder traces each block by itself.
-    expected, variables = jax.jit(encoder.init_with_output)(jax.random.key(0), images)
-    np.testing.assert_allclose(jax.jit(encoder.apply)(variables, images), expected, atol=1e-4)
-
-
 def test_a_range_past_the_end_is_refused():
     with pytest.raises(ValueError, match="0:4"):
         create_encoder("convnet").apply({}, np.zeros(1), stop=5)
