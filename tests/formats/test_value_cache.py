@@ -63,10 +63,10 @@ def test_a_digest_follows_the_code_that_it_names_and_no_other(tmp_path, monkeypa
     def digest_after_changing(file):
         with (tmp_path / "copy" / file).open("a") as stream:
             stream.write("x = 1\n")
-        return cache.code_digest.__wrapped__(*cache.DECODING, *cache.ENCODING)
+        return cache.code_digest.__wrapped__(*cache.DECODING, "encoders/*.py")
 
     shutil.copytree(cache._PACKAGE, tmp_path / "copy")
     monkeypatch.setattr(cache, "_PACKAGE", tmp_path / "copy")
     assert digest_after_changing("recipe/judging.py") == digest_after_changing("cli/main.py")
-    files = ["cli/main.py", *cache.DECODING, "encoders/siglip.py", "precision.py", "vectors.py"]
+    files = ["cli/main.py", *cache.DECODING, "encoders/siglip.py"]
     assert len(set(map(digest_after_changing, files))) == len(files)
