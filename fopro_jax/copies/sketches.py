@@ -14,7 +14,6 @@ from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import FORMATS
 from fopro_jax.data.picture import Picture
 from fopro_jax.features.products import Product
-from fopro_jax.features.sweep import derive
 from fopro_jax.formats.disk_rows import DiskRows
 
 SKETCH = np.dtype(
@@ -70,6 +69,8 @@ SKETCHES = Product(make=sketch, recipe=f"sketch {_CODE}", python_seconds=1.5e-3)
 
 def sketch_each(images: ImageSet) -> Iterator[np.ndarray]:
     """The bytes of each image's SKETCH, which are zeros if it is unreadable."""
+    from fopro_jax.features.sweep import derive  # It imports JAX, which workers do without.
+
     blank = bytes(SKETCH.itemsize)
     for record in derive(images, SKETCHES, "Looking for copies"):
         yield np.frombuffer(record or blank, np.uint8)
