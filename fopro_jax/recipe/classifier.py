@@ -116,6 +116,8 @@ def to_head(known: Statistics) -> Head:
     is_bias = (np.arange(len(scores)) == len(scores) - 1)[:, None]
     familiar = familiarity(found, is_bias * web.name_levels)
     centroids = np.vstack([web.means[web.files > 0], class_sums(*photos, classes + 1)[:-1]])
+    # Junk was told from the classes that have images, and may be just what a bare name means.
+    junk = (scores[:, -1:] + is_bias * web.targets[-1]) * ((images > 0) | ~web.files.any())
 
     def affine(table: np.ndarray, offset: Any, unit: float = known.known_deviation) -> Affine:
         return Affine(*((x / unit).astype(np.float32) for x in (table[:-1], table[-1] + offset)))
@@ -124,7 +126,7 @@ def to_head(known: Statistics) -> Head:
         logits=affine(found @ known.source_weights, known.log_priors, 1),
         familiarity=affine(familiar, -known.known_mean),
         strictness=np.array(known.strictness, np.float32),
-        junk=affine(scores[:, -1:], web.targets[-1] - 0.5),
+        junk=affine(junk, -0.5),
         blanks=IMAGE_WEIGHT * unit_rows(known.blanks).T,
         centroids=IMAGE_WEIGHT * unit_rows(centroids[centroids.any(axis=1)]).T,
     )

@@ -23,7 +23,7 @@ class Head(NamedTuple):
     logits: Affine  # [B, C]
     familiarity: Affine  # [B, C], in deviations from that of a known photo of each class.
     strictness: np.ndarray  # [], the share of known photos that may be called unknown.
-    junk: Affine  # [B, 1], positive for a photo like the files that the run dropped.
+    junk: Affine  # [B, C], positive for a photo like the files that the run dropped.
     blanks: np.ndarray  # [D, any]: a photo is unknown if it is nearer to one of these
     centroids: np.ndarray  # [D, any]: than to all of those.
 
@@ -33,8 +33,8 @@ class Head(NamedTuple):
         kept = xp.where(is_kept, logits, -np.inf)
         shortfalls = np.float32(ndtri(self.strictness)) - self.familiarity(features)
         is_best = kept >= kept.max(axis=1, keepdims=True)
+        shortfalls = xp.maximum(shortfalls, self.junk(features))
         strangeness = xp.where(is_best, shortfalls, np.inf).min(axis=1)
-        strangeness = xp.maximum(strangeness, self.junk(features)[:, 0])
         if self.blanks.size and self.centroids.size:
             blank, known = ((features @ x).max(axis=1) for x in (self.blanks, self.centroids))
             strangeness = xp.maximum(strangeness, blank - known)
