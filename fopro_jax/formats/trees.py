@@ -1,7 +1,6 @@
 """Trees of arrays on disk, in Orbax, with a checksum."""
 
 import contextlib
-import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -34,7 +33,7 @@ def checksum(tree: Any) -> int:
 def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
     """`ocp.save` for one host alone. That function waits for all, whatever its context says.
 
-    Call it inside `staged_folder`.
+    Call it inside `explaining_writes`.
     """
     tree = jax.device_get(tree)  # Orbax would restore an array only onto the device that it was on.
     context = solo_orbax()
@@ -45,18 +44,6 @@ def save_tree(path: Path, tree: Any, metadata: dict[str, Any]) -> None:
         with ocp.training.Checkpointer(Path(steps).resolve(), context=context) as orbax:
             orbax.save(0, tree, custom_metadata=metadata | {"checksum": checksum(tree)})
         Path(steps, "0").rename(path)
-
-
-@contextlib.contextmanager
-def staged_folder(path: Path) -> Iterator[Path]:
-    """Where to make a folder that takes the place of `path` only once it is whole."""
-    with (
-        explaining_writes(path),
-        tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch,
-    ):
-        yield Path(scratch, path.name)
-        shutil.rmtree(path, ignore_errors=True)
-        Path(scratch, path.name).rename(path)
 
 
 def load_tree(path: Path, like: Any = None) -> tuple[Any, dict[str, Any]]:

@@ -10,8 +10,8 @@ from fopro_jax.errors import FoproError
 from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.formats.files import FORMAT_VERSION, check_format, read_json
 from fopro_jax.formats.paths import check_utf8
-from fopro_jax.formats.replacing_runs import locate
-from fopro_jax.formats.trees import load_tree, save_tree, staged_folder
+from fopro_jax.formats.replacing_runs import locate, remove
+from fopro_jax.formats.trees import explaining_writes, load_tree, save_tree
 from fopro_jax.model import migrations
 from fopro_jax.model.model import Model
 from fopro_jax.recipe.classifier import Statistics, to_head
@@ -42,10 +42,11 @@ def save_model(model: Model, run: Path) -> None:
             for name, tree in trees.items()
         },
     }
-    with staged_folder(run / "model") as folder:
+    with explaining_writes(run / "model"), staged(run / "model") as folder:
         save_tree(folder, arrays, metadata)
         for place, encoder in enumerate(model.encoders):
             save_tree(folder / _ENCODER.format(place), encoder.variables, {})
+        remove([run / "model"])
 
 
 def load_model(run: Path) -> Model:

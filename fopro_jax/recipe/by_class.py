@@ -1,5 +1,7 @@
 """Sums and ranks within classes. Shapes: N rows, C classes, D channels."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,7 +34,8 @@ def streamed_sums(
     sums = jax.device_put(np.zeros((classes, width), np.float32))
     origin = jax.device_put(np.zeros(width, np.float32) if centre is None else centre)
     for part in slices(len(features), size):
-        felt = rows, _ = np.nonzero(weights[part] > _FELT * weights[part].max(initial=0))
+        sizes = abs(1.0 * weights[part])
+        felt = rows, _ = np.nonzero(sizes > _FELT * sizes.max(initial=0))
         entries = rows, labels[part][felt].astype(np.int32), weights[part][felt].astype(np.float32)
         chunk = jax.device_put(padded(features[part], size))
         sums.block_until_ready()  # Or chunks would be read faster than they are let go.
@@ -41,7 +44,8 @@ def streamed_sums(
     return np.asarray(sums)
 
 
-def _add_entries(
+@functools.partial(kernel, donate_argnums=0)
+def _add(
     sums: jax.Array,
     chunk: jax.Array,
     centre: jax.Array,
@@ -50,9 +54,6 @@ def _add_entries(
     shares: jax.Array,
 ) -> jax.Array:
     return sums.at[labels].add(shares[:, None] * (chunk[rows].astype(jnp.float32) - centre))
-
-
-_add = kernel(_add_entries, donate_argnums=0)
 
 
 def ranks_in_class(values: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from fopro_jax.recipe.constants import (
     FEW,
     IMAGE_WEIGHT,
     NAME_DEVIATION,
+    NEAREST_JUNK,
     NOISE,
     PHOTO_WEIGHT,
     ROUNDS,
@@ -66,6 +67,7 @@ def judge_files(
     shares[:, 0], core = 1, None
     likelihoods = label_noise.uniform_noise(shares > 0, NOISE, web.classes)
     junk, nearby = np.zeros((2, len(web)), np.float32)
+    foreign = np.full(len(web), np.nan)
     as_given = latest = folder_scores(regression, web, candidates, shares)
     for turn in range(ROUNDS):
         counts = web.counts * (1 - junk)
@@ -82,15 +84,16 @@ def judge_files(
 
         # Eq 13. Half of all junk goes with its folder, as leek soup does. The rest is anywhere.
         from_label = np.log((chances[:, 0] + by_chance) / 2 / of_label + 1e-30)
-        seeds = turn == 1 and _foreign(evidence, web, shares, web.counts & (junk < 0.5))
+        if turn == 1:
+            foreign = _foreign(regression, evidence, web, shares, web.counts & (junk < 0.5))
         for _ in range(STEPS):
             tests, core = _test(evidence, web, photos, names, shares, latest, junk, core)
+            tests[:, 1] = np.fmin(tests[:, 1], foreign)
             log_odds = (
                 logit((NOISE + nearby) / 2) + by_rows(junk_tests.log_ratio, tests) + from_label
             )
             log_odds += junk_tests.answered_offset(log_odds[is_taught], is_dropped[is_taught])
-            junk = np.maximum(expit(log_odds), seeds, dtype=np.float32)
-            junk = np.where(web.is_answered, is_dropped, junk)
+            junk = np.where(web.is_answered, is_dropped, expit(log_odds)).astype(np.float32)
             nearby = np.clip(regression.smooth(junk), 0, 1)
 
     junk = _taught(regression, web, junk, junk - expit(log_odds))
@@ -169,12 +172,22 @@ def _test(
     return tests, junk_tests.core_weights(np.array([above_core(fit), *by_texts]))
 
 
-def _foreign(evidence: Evidence, web: Rows, shares: np.ndarray, is_right: np.ndarray) -> np.ndarray:
+def _foreign(
+    regression: Regression, evidence: Evidence, web: Rows, shares: np.ndarray, is_right: np.ndarray
+) -> np.ndarray:
+    """Eq 11a: [N], in the classes that hold more foreign files than chance gives; else NaN."""
     at = np.arange(len(web)), shares.argmax(axis=1)
-    shown = evidence.candidates[at]
+    shown, likeness = evidence.candidates[at], evidence.likeness[at]
+    if not (is_tested := is_right & ~np.isnan(likeness)).any():
+        return np.full(len(web), np.nan)
     sums = streamed_sums(web.features, shown, is_right, web.classes)
     to_others = products(web.features, unit_rows(sums.sum(axis=0) - sums), shown[:, None])[:, 0]
-    return junk_tests.foreign_groups(evidence.likeness[at], to_others, shown, is_right)
+    gaps = junk_tests.foreign_gaps(likeness, to_others, shown, is_right)
+    # Only what similar files share counts, or any odd picture would be foreign.
+    scores = junk_tests.robust_scores(gaps, shown, is_tested)
+    scores = np.maximum(scores, regression.smooth(np.nan_to_num(scores)))
+    is_many = np.bincount(shown, scores < -NEAREST_JUNK) >= FEW + 2 * ALPHA * np.bincount(shown)
+    return np.where(is_many[shown], scores, np.nan)
 
 
 def _likeness_to_others(web: Rows, weights: np.ndarray) -> np.ndarray:

@@ -110,23 +110,24 @@ def log_ratio(tests: np.ndarray) -> np.ndarray:
     return logsumexp(has * (short - right), axis=1, b=shares)
 
 
-def foreign_groups(
+def foreign_gaps(
     likeness: np.ndarray, to_others: np.ndarray, shown: np.ndarray, is_right: np.ndarray
 ) -> np.ndarray:
-    """Eq 13a: files, several of a class, that are unlike its photos and the other classes too.
+    """Eq 11a: negative for a file unlike its class's photos and the other classes too. All are [N].
 
-    A bad query vouches for itself, so EM would not find it from a start with no junk. All are [N].
+    A bad query vouches for itself, and may fit the name, as rodents fit `mouse`.
     """
-    if not (is_tested := is_right & ~np.isnan(likeness)).any():
-        return is_tested
     sizes = np.bincount(shown)
-    is_best = is_tested & (ranks_in_class(-likeness, shown) < sizes[shown] / 4)
-    gaps = np.maximum(
-        *(x - moments(x, shown, is_best, len(sizes)).means[shown] for x in (likeness, to_others))
-    )
-    quartile, median = np.quantile(gaps[is_tested], [0.25, 0.5])
-    is_short = gaps < median - NEAREST_JUNK * (median - quartile) / stdtrit(TAILS, 0.75)
-    return is_short & (np.bincount(shown, is_short & is_tested)[shown] >= FEW)
+    is_best = is_right & (ranks_in_class(-likeness, shown) < sizes[shown] / 4)
+    gaps = (x - moments(x, shown, is_best, len(sizes)).means[shown] for x in (likeness, to_others))
+    return np.maximum(*gaps)
+
+
+def robust_scores(values: np.ndarray, shown: np.ndarray, is_used: np.ndarray) -> np.ndarray:
+    """Eq 11a: by the quartiles of a typical class, as a bad query can be a quarter of all files."""
+    by_class = (values[is_used & (shown == label)] for label in np.unique(shown[is_used]))
+    quartile, median = np.median([np.quantile(own, [0.25, 0.5]) for own in by_class], axis=0)
+    return (values - median) / (median - quartile + 1e-6) * stdtrit(TAILS, 0.75)
 
 
 def answered_offset(log_odds: np.ndarray, is_dropped: np.ndarray) -> float:

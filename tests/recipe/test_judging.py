@@ -20,7 +20,7 @@ def test_files_of_other_classes_move_and_junk_is_dropped(shots, is_named):
     assert calibration_error(found.scores, shown == labels) < 0.05
 
 
-_TOO_SURE = pytest.mark.xfail(reason="Eq 6's prior outweighs 400 files", strict=True)
+_TOO_SURE = pytest.mark.xfail(reason="Eq 7 cannot tell vague features from misfiling", strict=True)
 
 
 @pytest.mark.parametrize("spread", [1, 3, *(pytest.param(x, marks=_TOO_SURE) for x in (6, 1000))])
