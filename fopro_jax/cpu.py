@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import platform
 from typing import Any
 
@@ -44,12 +43,6 @@ def usable_cores(most: int) -> int:
     import joblib
 
     return min(joblib.cpu_count(), most)
-
-
-def let_blas_threads_sleep() -> None:
-    """For a command, before NumPy loads. After each product, OpenBLAS's threads would spin for
-    2^28 cycles on the cores that XLA needs."""
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 
 def reuse_freed_memory() -> None:

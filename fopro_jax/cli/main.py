@@ -10,7 +10,6 @@ import fopro_jax
 from fopro_jax.accelerators import allocate_as_needed
 from fopro_jax.cache import cache_compilations
 from fopro_jax.cli.full_disk import hide_echoes
-from fopro_jax.cpu import let_blas_threads_sleep
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import is_full_disk
 from fopro_jax.interrupts import sigterm_as_interrupt
@@ -78,7 +77,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.propagate = False
     try:
         with sigterm_as_interrupt():
-            let_blas_threads_sleep()
             allocate_as_needed()
             cache_compilations()
             hide_echoes()

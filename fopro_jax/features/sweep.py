@@ -70,14 +70,6 @@ def derive(images: ImageSet, product: Product, description: str) -> Iterator[byt
         yield b"" if isinstance(values, UnreadableImage) else values[0]
 
 
-def calls_at_once() -> int:
-    """Calls side by side fill a CPU's cores better than one call spread over them does.
-
-    On an accelerator, the second call's transfers overlap the first one's work.
-    """
-    return usable_cores(16) if jax.default_backend() == "cpu" else 2
-
-
 @dataclasses.dataclass(frozen=True)
 class _Sweep:
     images: Images
@@ -114,7 +106,9 @@ class _Sweep:
             workers = workers_for(0 if is_busy else counts @ [x.python_seconds for x in products])
             images = images.for_workers() if workers else images
         load = functools.partial(make_products, _opener(images), [one.make for one in products])
-        calls = calls_at_once()
+        # Calls side by side fill a CPU's cores better than one call spread over them does. On an
+        # accelerator, the second call's transfers overlap the first one's work.
+        calls = usable_cores(16) if on_cpu else 2
         with contextlib.ExitStack() as stack:
             pool = ThreadPoolExecutor(calls)
             stack.callback(pool.shutdown, cancel_futures=True)

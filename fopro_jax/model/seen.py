@@ -53,9 +53,7 @@ class Seen(NamedTuple):
 
     def among(self, images: ImageSet) -> np.ndarray:
         """bool[N]: the images that are copies of these."""
-        found = np.zeros(len(images), bool)
-        if len(self.contents):
-            found |= np.isin(np.array(content_ids(images), _CONTENT), self.contents)
+        found = np.isin(np.array(content_ids(images), _CONTENT), self.contents)
         if len(self.fingerprints):
             records, copied = (one.data for one in sketch_each(images)), []
             while chunk := b"".join(itertools.islice(records, MOST_SKETCHES)):

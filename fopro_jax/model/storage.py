@@ -8,7 +8,7 @@ from flax import traverse_util
 
 from fopro_jax.errors import FoproError
 from fopro_jax.features.frozen import FrozenEncoder
-from fopro_jax.formats.files import FORMAT_VERSION, check_format, read_json
+from fopro_jax.formats.files import FORMAT_VERSION, check_format, read_json, staged
 from fopro_jax.formats.paths import check_utf8
 from fopro_jax.formats.replacing_runs import locate, remove
 from fopro_jax.formats.trees import explaining_writes, load_tree, save_tree

@@ -175,7 +175,7 @@ def _test(
 def _foreign(
     regression: Regression, evidence: Evidence, web: Rows, shares: np.ndarray, is_right: np.ndarray
 ) -> np.ndarray:
-    """Eq 11a: [N], in the classes that hold more foreign files than chance gives; else NaN."""
+    """Eq 11a: [N], in the classes whose folders hold more foreign files than chance; else NaN."""
     at = np.arange(len(web)), shares.argmax(axis=1)
     shown, likeness = evidence.candidates[at], evidence.likeness[at]
     if not (is_tested := is_right & ~np.isnan(likeness)).any():
@@ -186,7 +186,8 @@ def _foreign(
     # Only what similar files share counts, or any odd picture would be foreign.
     scores = junk_tests.robust_scores(gaps, shown, is_tested)
     scores = np.maximum(scores, regression.smooth(np.nan_to_num(scores)))
-    is_many = np.bincount(shown, scores < -NEAREST_JUNK) >= FEW + 2 * ALPHA * np.bincount(shown)
+    is_short = (scores < -NEAREST_JUNK) & (shown == web.labels)
+    is_many = np.bincount(shown, is_short) >= FEW + 2 * ALPHA * np.bincount(shown)
     return np.where(is_many[shown], scores, np.nan)
 
 

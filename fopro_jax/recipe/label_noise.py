@@ -8,7 +8,6 @@ import scipy.optimize
 from scipy.special import expit, logit, softmax
 
 from fopro_jax.recipe.constants import FEW, NOISE, PAIR_COUNT, TEMPERATURE, WEIGHT_SPREAD
-from fopro_jax.recipe.threads import one_thread
 
 _MOST_SCORES = 2**19
 
@@ -42,10 +41,9 @@ def fit_weights(
         value = departures @ departures / 2 - float(counts @ np.log(evidence[:, 0]))
         return value, departures / WEIGHT_SPREAD - slopes
 
-    with one_thread():
-        best = scipy.optimize.minimize(
-            loss, np.log(prior), jac=True, method="L-BFGS-B", options={"maxiter": 10, "ftol": 1e-5}
-        )
+    best = scipy.optimize.minimize(
+        loss, np.log(prior), jac=True, method="L-BFGS-B", options={"maxiter": 10, "ftol": 1e-5}
+    )
     return np.exp(best.x).astype(np.float32)
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
 from fopro_jax.recipe.classifier import Statistics, first_channels, to_head
@@ -35,6 +36,8 @@ class Fitted(NamedTuple):
     mismatched: dict[int, int]
 
 
+# LAPACK's threads wait by spinning, which on a busy machine takes 50 times as long as one thread.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def learn(
     rows: Rows, encoded: Encoded, class_weights: np.ndarray, labels: np.ndarray | None = None
 ) -> tuple[Beliefs, Fitted | None]:

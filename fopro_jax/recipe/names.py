@@ -6,7 +6,6 @@ from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
 from fopro_jax.recipe.constants import LEAST_NAME_LOGIT, NAME_DEVIATION
 from fopro_jax.recipe.rows import Rows
 from fopro_jax.recipe.streaming import read
-from fopro_jax.recipe.threads import one_thread
 from fopro_jax.vectors import is_nonzero
 
 _SAMPLE, _FEWEST = 32_768, 32  # The images that test the names: in all, and of a class.
@@ -32,8 +31,7 @@ def usable_names(rows: Rows, names: np.ndarray, bias: float) -> np.ndarray:
     present, starts = np.unique(labels[drawn], return_index=True)
     fits = np.full((len(names), len(names)), np.nan, np.float32)
     for label, own in zip(present, np.split(drawn, starts)[1:], strict=True):
-        with one_thread():
-            fits[label] = name_fits(read(images.features, own), names, bias)
+        fits[label] = name_fits(read(images.features, own), names, bias)
     own = np.diag(fits)
     is_fit = is_nonzero(names) & ~(own <= LEAST_NAME_LOGIT)
     is_swapped = (fits + fits.T - own - own[:, None] > NAME_DEVIATION) & is_fit

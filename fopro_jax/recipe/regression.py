@@ -15,7 +15,6 @@ from fopro_jax.recipe.by_class import streamed_sums
 from fopro_jax.recipe.constants import FEW, RIDGE
 from fopro_jax.recipe.rows import Rows
 from fopro_jax.recipe.streaming import Features, kernel, on_device, products, read, sample
-from fopro_jax.recipe.threads import one_thread
 
 _SAMPLE = 32_768  # The files that the covariance is taken from. More would not outweigh its ridge.
 
@@ -90,21 +89,17 @@ def fit_regression(web: Rows, photos: np.ndarray) -> Regression:
 
 def whitening(covariance: np.ndarray, ridge: float) -> np.ndarray:
     """Upper triangular P [D, D] with P P^T = (covariance + ridge I)^-1."""
-    with one_thread():
-        factor = scipy.linalg.cholesky(covariance + ridge * np.eye(len(covariance), dtype="f"))
-        return scipy.linalg.lapack.strtri(factor)[0]
+    factor = scipy.linalg.cholesky(covariance + ridge * np.eye(len(covariance), dtype="f"))
+    return scipy.linalg.lapack.strtri(factor)[0]
 
 
 def update(points: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Eq 3: Z^T (Z Z^T + diag(1 / weights))^-1 R, which more rows add to W. [S, D], [S, m], [S]."""
     roots = np.sqrt(weights, dtype=np.float32)[:, None]
     rows, residuals = roots * points, roots * residuals.astype(np.float32)
-    with one_thread():
-        if len(rows) > rows.shape[1]:  # The same by the smaller system.
-            return np.linalg.solve(
-                rows.T @ rows + np.eye(rows.shape[1], dtype="f"), rows.T @ residuals
-            )
-        return rows.T @ np.linalg.solve(rows @ rows.T + np.eye(len(rows), dtype="f"), residuals)
+    if len(rows) > rows.shape[1]:  # The same by the smaller system.
+        return np.linalg.solve(rows.T @ rows + np.eye(rows.shape[1], dtype="f"), rows.T @ residuals)
+    return rows.T @ np.linalg.solve(rows @ rows.T + np.eye(len(rows), dtype="f"), residuals)
 
 
 @kernel

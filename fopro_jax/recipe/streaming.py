@@ -76,9 +76,9 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     return at_precision("float32")(lambda *args, **kwargs: jitted()(*args, **kwargs))
 
 
-def chunk_size(count: int, most: int | None = None) -> int:
+def chunk_size(count: int) -> int:
     """A power of two, so that sets of all sizes share a few compiled programs."""
-    most = most or (_CPU_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_ROWS)
+    most = _CPU_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_ROWS
     return min(most, max(_FEWEST_ROWS, 1 << (count - 1).bit_length()))
 
 

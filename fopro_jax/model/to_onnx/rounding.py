@@ -5,8 +5,7 @@ Shapes: K inputs, N outputs, and G blocks of inputs. Each block has a scale for 
 
 import numpy as np
 import scipy.linalg
-
-from fopro_jax.recipe.threads import one_thread
+from threadpoolctl import threadpool_limits
 
 _SHRINKINGS = np.linspace(1, 0.7, 7, dtype=np.float32)
 _DAMPING = 0.1  # Of the inputs' mean square. It stands for what the sample did not show.
@@ -25,7 +24,7 @@ def in_blocks(
     damping = _DAMPING * np.diag(moments).mean() + 1e-12
     moments = moments + damping * np.eye(len(moments), dtype=np.float32)
     blocks = weights.reshape(-1, block, weights.shape[1])
-    with one_thread():
+    with threadpool_limits(1, "blas"):
         scales = fit_scales(blocks, np.diag(moments).reshape(-1, block, 1), bits)[:, 0]
         codes = compensated(weights, np.repeat(scales, block, axis=0), moments, bits)
     return codes, scales.astype(np.float16)
