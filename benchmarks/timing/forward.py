@@ -88,9 +88,9 @@ def _repeating(encode):
 
 def _ours(name, weights, pixels):
     """In calls of the size that a job makes, and as many at once."""
+    from fopro_jax.cpu import usable_cores
     from fopro_jax.encoders.registry import load_variables
     from fopro_jax.features.frozen import FrozenEncoder
-    from fopro_jax.features.sweep import calls_at_once
 
     encoder = FrozenEncoder(
         name=name,
@@ -101,7 +101,7 @@ def _ours(name, weights, pixels):
         views=("whole",),
         precision="auto",
     )
-    run, pool = encoder.runner(encoder.call_size), ThreadPoolExecutor(calls_at_once())
+    run, pool = encoder.runner(encoder.call_size), ThreadPoolExecutor(usable_cores(16))
     batches = np.split(pixels, range(encoder.call_size, len(pixels), encoder.call_size))
     return _repeating(lambda: np.concatenate(list(pool.map(run, batches))))
 
