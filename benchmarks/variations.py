@@ -96,16 +96,16 @@ def estimate(tasks, draws):
 
 
 def unknown(tasks, draws):
-    """Three classes are left out, or a third of them. Every second draw parts two look-alikes."""
+    """Three classes are left out, or a third of them. Only every second draw has a look-alike."""
     header("Task", "Left out, called unknown, K = 0 / 4", "Others called unknown")
     for task in tasks:
         classes, rng, rates = task.roster.classes, np.random.default_rng(0), []
         means = np.array([task.test[task.test_labels == k].mean(axis=0) for k in range(classes)])
         distances = np.linalg.norm(means[:, None] - means, axis=2) + 9 * np.eye(classes)
-        # One of each of the closest pairs.
         alike = np.argsort(distances.min(axis=1), kind="stable")[:6]
         for draw in range(10):
             order = rng.permutation(classes)
+            order = order[np.argsort(np.isin(order, alike), kind="stable")]
             if draw % 2:
                 one = alike[draw // 2 % len(alike)]
                 twin = distances[one].argmin()

@@ -86,7 +86,9 @@ def right_fit(files: Moments, logits: np.ndarray, labels: np.ndarray) -> Moments
         np.sqrt(2 * (short @ short) / (count + MANY)),
         files.deviation / _CORE_DEVIATION * FEW / (FEW + count),
     )
-    return Moments(files.means + gaps.sum() / (count + MANY), max(deviations))
+    shift, sizes = gaps.sum() / (count + MANY), np.bincount(labels, minlength=len(files.means))
+    rises = np.bincount(labels, gaps - shift, len(sizes)) / (sizes + FEW)
+    return Moments(files.means + shift + np.maximum(rises, 0), max(deviations))
 
 
 def name_reliability(leads: np.ndarray, weights: np.ndarray) -> float:
