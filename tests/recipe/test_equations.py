@@ -18,7 +18,7 @@ from fopro_jax.data.roster import OUTLIER, Reason
 from fopro_jax.intervals import wilson
 from fopro_jax.recipe import constants as k
 from fopro_jax.recipe import junk, label_noise
-from fopro_jax.recipe.by_class import ranks_in_class
+from fopro_jax.recipe.by_class import ranks_in_class, streamed_sums
 from fopro_jax.recipe.classifier import domain_shift, length_factors, with_photos
 from fopro_jax.recipe.cross_validation import held_out, near_copies
 from fopro_jax.recipe.estimate import balanced_accuracy
@@ -260,7 +260,9 @@ def test_10_photos_shift_the_level_and_widen_it_only_by_falling_short_of_their_c
     files, labels = junk.Moments(np.array([1.0, 2.0]), 0.1), np.array([0, 0, 1, 1])
     for gaps, squares in ([-9, -9, 9, 1], 0), ([-2, -18, 9, -7], 8**2 + 7**2):
         found = junk.right_fit(files, files.means[labels] + gaps, labels)
-        close(found.means, files.means + sum(gaps) / (4 + k.MANY))
+        shift = sum(gaps) / (4 + k.MANY)
+        rise = (sum(gaps[2:]) - 2 * shift) / (2 + k.FEW)  # The first class's photos fit worse.
+        close(found.means, files.means + shift + [0, rise])
         close(found.deviation, max(k.NAME_DEVIATION, np.sqrt(2 * squares / (4 + k.MANY))))
 
 
@@ -382,3 +384,23 @@ def test_calibration_error_is_the_gap_between_scores_and_outcomes(rng):
     scores = rng.uniform(0.2, 1, 50_000)
     assert calibration_error(scores, rng.random(50_000) < scores) < 0.01
     close(calibration_error(scores, rng.random(50_000) < scores - 0.2), 0.2, 0.01)
+
+
+def test_11a_robust_scores_are_standard_though_one_class_is_mostly_far_off():
+    shown = np.repeat(np.arange(5), 20_000)
+    values = np.random.default_rng(0).standard_t(k.TAILS, len(shown))
+    spoilt = 3 * (values - 20 * (np.arange(len(shown)) < 15_000)) + 7
+    close(junk.robust_scores(spoilt, shown, shown >= 0)[-9:], values[-9:], 0.05)
+
+
+def test_11a_a_file_is_foreign_only_if_it_is_unlike_both_the_photos_and_the_other_classes():
+    likeness, to_others = np.full((2, 40), 0.8)
+    likeness[-2:], to_others[-3::2] = 0.3, 0.4
+    gaps = junk.foreign_gaps(likeness, to_others, np.zeros(40, int), np.ones(40, bool))
+    close(gaps[-3:], [0, 0, -0.4])
+
+
+def test_streamed_sums_take_negative_weights():
+    rng = np.random.default_rng(0)
+    features, weights = rng.normal(size=(50, 6)).astype("f"), rng.normal(size=50)
+    close(streamed_sums(features, np.zeros(50, int), weights, 1)[0], weights @ features)
