@@ -52,7 +52,7 @@ class Search:
         rows = np.flatnonzero((self.roster.included & ~self.is_alike)[: len(self.sketches)])
         return Seen.of(self._contents, self.sketches[rows[-MOST_SKETCHES:]])
 
-    @property
+    @functools.cached_property
     def _contents(self) -> np.ndarray:
         return np.array(self.catalogue.contents, "S")[self.roster.included]
 

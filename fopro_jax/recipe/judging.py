@@ -151,12 +151,13 @@ def _test(
     def levels(values: np.ndarray) -> junk_tests.Moments:
         return junk_tests.levels(values, shown, right * core, classes)
 
-    def above_core(values: np.ndarray) -> np.ndarray:
-        return (values - levels(values).means[shown]) / NAME_DEVIATION
+    def above(values: np.ndarray, level: junk_tests.Moments) -> np.ndarray:
+        return (values - level.means[shown]) / NAME_DEVIATION
 
     named = photos.take(is_nonzero(names)[photos.labels])
+    best_files = levels(fit)
     means, deviation = junk_tests.right_fit(
-        levels(fit),
+        best_files,
         np.einsum("sd,sd->s", named.features, names[named.labels]),
         named.labels,
     )
@@ -165,11 +166,10 @@ def _test(
     by_photos = junk_tests.standard_scores(likeness, shown, right, classes)
     typical = folder_scores[at] if shares.shape[1] > 1 else _likeness_to_others(web, right)
     by_folder = junk_tests.standard_scores(typical, shown, right, classes)
-    by_texts = [
-        above_core((np.nan_to_num(logits) - x) / 2**0.5) for x in evidence.unwanted_logits.T
-    ]
+    leads = ((np.nan_to_num(logits) - x) / 2**0.5 for x in evidence.unwanted_logits.T)
+    by_texts = [above(lead, levels(lead)) for lead in leads]
     tests = np.column_stack([np.where(np.isnan(fit), by_photos, by_name), by_folder, *by_texts])
-    return tests, junk_tests.core_weights(np.array([above_core(fit), *by_texts]))
+    return tests, junk_tests.core_weights(np.array([above(fit, best_files), *by_texts]))
 
 
 def _foreign(
