@@ -30,8 +30,11 @@ class Copies:
     held_out: dict[int, str] = dataclasses.field(default_factory=dict)
 
 
-def alike_by_nature(leaders: np.ndarray, roster: Roster, contents: np.ndarray) -> np.ndarray:
-    """bool, as `leaders`: the images of classes that mostly resemble others, and their copies.
+def alike_by_nature(
+    leaders: np.ndarray, roster: Roster, contents: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """bool, as `leaders`: the images of classes that mostly resemble others, with their copies,
+    and those of them that themselves resemble an image of another class.
 
     There the labels rest on what the search overlooks, such as a scratch or a mirroring. Equal
     files vote once, so that a placeholder is one picture however many links were dead.
@@ -40,12 +43,12 @@ def alike_by_nature(leaders: np.ndarray, roster: Roster, contents: np.ndarray) -
     voters = voters[np.unique(contents[voters], return_index=True)[1]]
     groups, labels = leaders[voters], roster.given[voters]
     ids, classes = np.unique(np.unique([groups, labels], axis=1)[0], return_counts=True)
-    is_across = np.isin(groups, ids[(classes > 1) & (ids != NO_GROUP)])
-    across, sizes = (np.bincount(labels, x, roster.classes) for x in (is_across, None))
+    is_across = np.isin(leaders, ids[(classes > 1) & (ids != NO_GROUP)])
+    across, sizes = (np.bincount(labels, x, roster.classes) for x in (is_across[voters], None))
     rows = np.flatnonzero(np.isin(roster.given, np.flatnonzero(across > np.maximum(sizes / 2, 2))))
     is_alike = np.isin(leaders, leaders[rows]) & (leaders != NO_GROUP)
     is_alike[rows] = True
-    return is_alike
+    return is_alike, is_alike & is_across
 
 
 def hold_out(

@@ -25,6 +25,7 @@ class Search:
 
     Attributes:
         is_alike: bool[N], `alike_by_nature`. A fingerprint could not tell these apart.
+        in_scene: bool[N], those of them that show the scene that their classes share.
         leaked: For each test set, bool[N]: the images with a copy that trains.
     """
 
@@ -34,6 +35,7 @@ class Search:
     sketches: np.ndarray | DiskRows = dataclasses.field(default_factory=lambda: np.zeros(0, SKETCH))
     leaked: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     is_alike: np.ndarray | np.bool = np.False_
+    in_scene: np.ndarray | np.bool = np.False_
 
     @functools.cached_property
     def pictures(self) -> np.ndarray:
@@ -70,7 +72,7 @@ def search_copies(sets: Sets, roster: Roster, is_wanted: bool) -> Search:
     sketches = DiskRows.collect(chunks, (), SKETCH)
     photos = range(len(sets.web), len(sets.web) + len(sets.shots))
     leaders, readable = group_copies(sketches, photos), are_readable(sketches)[: len(roster)]
-    is_alike = alike_by_nature(leaders, roster, np.array(sets.catalogue.contents, "S"))
+    is_alike, in_scene = alike_by_nature(leaders, roster, np.array(sets.catalogue.contents, "S"))
     if len(rows := np.flatnonzero(is_alike)):
         leaders[rows] = np.append(rows, NO_GROUP)[group_copies(sketches[rows], edited=False)]
     test_paths = [path for images in sets.tests.values() for path in images.paths]
@@ -78,4 +80,5 @@ def search_copies(sets: Sets, roster: Roster, is_wanted: bool) -> Search:
     own, *of_tests, _ = np.split(leaders, np.cumsum([len(roster), *map(len, sets.tests.values())]))
     training = own[roster.included & (own != NO_GROUP)]
     leaked = {name: np.isin(x, training) for name, x in zip(sets.tests, of_tests, strict=True)}
-    return Search(sets.catalogue, roster, copies, sketches, leaked, is_alike[: len(roster)])
+    marks = (is_marked[: len(roster)] for is_marked in (is_alike, in_scene))
+    return Search(sets.catalogue, roster, copies, sketches, leaked, *marks)

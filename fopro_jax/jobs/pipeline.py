@@ -84,6 +84,7 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
     else:
         learnt = encode_frozen(request)  # First, as it sketches each image while it is decoded.
         search = search_copies(sets, roster, plan.config.find_copies)
+        learnt = learnt._replace(encoded=learnt.encoded._replace(in_scene=search.in_scene))
         if plan.method:
             learnt = _adapt(request, learnt, search, folder)
     finish(request, learnt, search, folder, run)

@@ -93,6 +93,7 @@ def judge_files(
                 logit((NOISE + nearby) / 2) + by_rows(junk_tests.log_ratio, tests) + from_label
             )
             log_odds += junk_tests.answered_offset(log_odds[is_taught], is_dropped[is_taught])
+            log_odds[web.in_scene] = -np.inf
             junk = np.where(web.is_answered, is_dropped, expit(log_odds)).astype(np.float32)
             nearby = np.clip(regression.smooth(junk), 0, 1)
 

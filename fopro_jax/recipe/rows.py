@@ -31,6 +31,7 @@ class Encoded(NamedTuple):
     blanks: np.ndarray = np.zeros(0, np.float32)
     text_logits: tuple[float, float] = (112.67, -16.77)  # Format 3 had only SigLIP 2 base's.
     is_adapted: bool = False
+    in_scene: np.ndarray | np.bool = np.False_
 
 
 class Photos(NamedTuple):
@@ -63,6 +64,7 @@ class Rows:
         answers: int[N], the user's word: a class, OUTLIER or NO_ANSWER.
         counts: bool[N], the rows to learn from. The others are only judged.
         were_unlabelled: bool[N]. Those that are now trusted may have been chosen for being hard.
+        in_scene: bool[N], the frames of a scene that several classes share. None of them is junk.
     """
 
     features: Features
@@ -72,6 +74,7 @@ class Rows:
     answers: np.ndarray
     counts: np.ndarray
     were_unlabelled: np.ndarray
+    in_scene: np.ndarray
     classes: int
 
     def __len__(self) -> int:
@@ -80,7 +83,7 @@ class Rows:
     def take(self, chosen: Any) -> "Rows":
         """It reads no features."""
         rows = np.arange(len(self))[chosen]
-        fields = ("roles", "labels", "answers", "counts", "were_unlabelled")
+        fields = ("roles", "labels", "answers", "counts", "were_unlabelled", "in_scene")
         columns = {name: getattr(self, name)[rows] for name in fields}
         return dataclasses.replace(self, features=Selection(self.features, rows), **columns)
 
@@ -138,6 +141,7 @@ def distinct_rows(
         answers=said[chosen],
         counts=counts,
         were_unlabelled=roster.given[chosen] == OUTLIER,
+        in_scene=(encoded.in_scene & roster.included)[chosen],
         classes=roster.classes,
     )
     return rows, place

@@ -121,8 +121,9 @@ def test_only_classes_that_mostly_resemble_others_are_alike_by_nature():
     labels, leaders, contents = map(np.array, zip(*pairs, *own, *dead_links, strict=True))
     of_tests = [1, 9, NO_GROUP]
     roster = Roster.create(labels, labels[:0], 4)
-    is_alike = alike_by_nature(np.append(leaders, of_tests), roster, contents)
+    is_alike, in_scene = alike_by_nature(np.append(leaders, of_tests), roster, contents)
     assert is_alike.tolist() == [*(labels < 2), True, False, False]
+    assert np.flatnonzero(in_scene).tolist() == [*range(len(pairs)), len(labels)]
 
 
 def test_crops_are_found_across_the_piles_of_a_search_on_disk(monkeypatch):

@@ -41,6 +41,17 @@ def test_a_folder_that_is_mostly_something_else(shots, is_named):
     assert np.mean(found.reasons[:40] == Reason.OFF_TOPIC) > 0.8
 
 
+def test_a_frame_of_the_scene_that_the_classes_share_is_never_junk():
+    world = World(2)
+    labels = world.each(30)
+    web = world.web(labels)
+    web[:5] = world.around(np.tile((2 * world.means[0] + world.means[1]) / 3, (5, 1)))
+    rows = world.rows(web, labels)
+    in_scene = np.arange(len(rows)) >= 5
+    assert np.all(verdicts(dataclasses.replace(rows, in_scene=in_scene)).labels[:5] == OUTLIER)
+    assert np.all(verdicts(dataclasses.replace(rows, in_scene=~in_scene)).labels[:5] == 0)
+
+
 def test_a_second_look_that_no_photo_shows_stays():
     world = World()
     labels, style = world.each(60), world.directions()

@@ -63,6 +63,7 @@ class World:
             answers=roster.answers,
             counts=roster.included,
             were_unlabelled=roster.given == OUTLIER,
+            in_scene=np.zeros(len(roster), bool),
             classes=self.classes,
         )
 
