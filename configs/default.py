@@ -57,6 +57,8 @@ def get_config() -> ConfigDict:
     optimizer.warmup_epochs = 1.0
     optimizer.frozen_epochs = 0.0  # The encoder stands still while the new heads settle.
     optimizer.drop_epochs = ()  # Divide the rate by 10 at each, in place of a cosine.
+    optimizer.layer_decay = 1.0  # Each block's rate, over that of the block after it.
+    optimizer.clip_norm = 0.0  # Of the gradient. 0 does not clip.
 
     config.fopro = fopro = ConfigDict()
     fopro.embedding_width = 128
@@ -73,6 +75,17 @@ def get_config() -> ConfigDict:
     fopro.relation = "learned"
     fopro.relation_rate = 1e-3
     fopro.web_anchors = 16  # Web images that start the prototype of a class with no shots.
+
+    # Where FoPro adapts an encoder for the recipe. configs/finetune.py has the rest.
+    config.adapt = adapt = ConfigDict()
+    adapt.train_size = 112
+    adapt.test_size = 168
+    adapt.correction = 1.0  # The power of the network's opinion in a label. 0 keeps the prior.
+    adapt.warm_up = 0.33  # The share of the steps over which that power rises.
+    adapt.smoothing = 0.1
+    adapt.junk_weight = 0.3
+    adapt.contrast = 0.0  # The weight of Eq 5 and 6.
+    adapt.hold_out_until = 0.6  # The share of the steps before the held-out images join.
 
     config.recipe = ConfigDict({"read_names": True})
 

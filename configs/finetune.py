@@ -14,11 +14,12 @@ def get_config() -> ConfigDict:
     config = default.get_config()
     config.preset = "finetune"
     config.batch_size = 32
-    config.epochs = (2.0, 1.0, 1.0, 3.0)
-    config.encoder.trained_share = 0.2
+    config.epochs = (0.0, 0.0, 0.0, 6.5)
+    config.encoder.trained_share = 0.6  # The last 8 of its 12 layers.
+    config.views.weak.ops = ("tilt", "exposure", "defocus")
 
-    config.optimizer.warmup_epochs = 0.5
-    config.fopro.encoder_momentum = 0.9
-    config.fopro.prototype_momentum = 0.99
-    config.fopro.relation_rate = 1e-2
+    config.optimizer.update(encoder_rate_scale=0.06, weight_decay=0.0, warmup_epochs=0.65)
+    config.optimizer.update(layer_decay=0.85, clip_norm=1.0)
+    config.fopro.update(encoder_momentum=0.95, prototype_momentum=0.95, relation="cosine")
+    config.fopro.update(temperature=1 / 12, beta=0.0, margin=0.1)
     return config

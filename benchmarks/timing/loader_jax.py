@@ -25,7 +25,7 @@ def create_feed(config, folder, devices):
     images = open_images(folder)
     roster = Roster.create(images.labels, images.labels[:0], len(images.class_names))
     return Feed(
-        inputs=ImageInputs(images, images.take([]), config.image_size, config.views),
+        inputs=ImageInputs((images,), config.image_size, config.views),
         roster=roster,
         sampler=Sampler(roster, config.batch_size, 0.0, 0),
         devices=devices,

@@ -24,7 +24,7 @@ from fopro_jax.data.sources import Source
 from fopro_jax.data.stores import file_stamp
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.replacing_runs import locate
-from fopro_jax.jobs.revising import is_revisable, judge_again, store_again
+from fopro_jax.jobs.revising import is_encoder_behind, is_revisable, judge_again, store_again
 from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.recipe.head import Head
 from fopro_jax.review.findings import Findings
@@ -108,6 +108,7 @@ class Session:
             "accuracy": metrics.get("estimated_accuracy"),
             "interval": metrics.get("estimated_accuracy_interval"),
             "can": self.searcher.abilities() | {"apply": is_revisable(self.run)},
+            "encoderIsBehind": self._is_encoder_behind,
             "saving": self._saving is not None,
             "saveProblem": self._save_problem,
             "fileProblem": self.choices.problem,
@@ -240,6 +241,7 @@ class Session:
     def _show(self, findings: Findings, head: Head | None) -> None:
         self.findings, self.head = findings, head
         self.table = Table(self.run.catalogue, findings.files)
+        self._is_encoder_behind = is_encoder_behind(self.run, findings.answers)
         self._touch()
         self._judgement = self._version
 

@@ -46,6 +46,12 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
             f"Since the last run: {counted(changes['new_files'], 'new file')}, and "
             f"{counted(changes['verdicts'], 'changed verdict')} in {run / 'changes.csv'}"
         )
+    if advice := metrics.get("finetune"):
+        outlook = "likely" if advice["likely_to_help"] else "unlikely"
+        print(
+            f"Fine-tuning is {outlook} to help. With --config finetune, this command takes about "
+            f"{counted(advice['minutes'], 'more minute')} here."
+        )
     if (run / "to_label.csv").exists():
         print(f"Photos to label next: {run / 'to_label.csv'}")
     print(f"Verdicts: {run / 'labels.csv'}")

@@ -7,7 +7,7 @@ generator, which keeps compilation short.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -49,6 +49,7 @@ def augment(
     ops: tuple[str, ...],
     dtype: DTypeLike = jnp.float32,
     scale: PixelScale = IMAGENET,
+    is_on: Mapping[str, jax.Array] | None = None,
 ) -> jax.Array:
     """Applies `ops` in order, then normalises.
 
@@ -57,6 +58,7 @@ def augment(
         images: uint8 [B, H, W, 3].
         ops: Names from OPS. Static.
         dtype: Of the result, [B, H, W, 3].
+        is_on: By op, if only some are to be applied. The flags may be traced.
     """
     if unknown := [op for op in ops if op not in OPS]:
         raise FoproError(f"Unknown augmentation {unknown[0]!r}. Choose from: {', '.join(OPS)}.")
@@ -67,7 +69,8 @@ def augment(
         draws = jax.random.uniform(key, (len(ops), _DRAWS_PER_OP), jnp.float32)
         image = jnp.moveaxis(pixels, -1, 0).astype(jnp.float32) / 255
         for index, op in enumerate(ops):
-            image = OPS[op](image, draws[index])
+            change = functools.partial(OPS[op], image, draws[index])
+            image = change() if is_on is None else _sometimes(is_on[op], image, change)
         return _standardize(jnp.moveaxis(image, 0, -1), dtype, scale)
 
     if jax.default_backend() == "cpu":
@@ -76,11 +79,43 @@ def augment(
     return jax.vmap(augment_one)(keys, jnp.asarray(images))
 
 
+def strongest(
+    images: jax.Array, ops: tuple[str, ...], dtype: DTypeLike, scale: PixelScale
+) -> jax.Array:
+    """uint8 [B, H, W, 3] -> [1 + ops, B, H, W, 3]: as they are, then under each op's lowest draws.
+
+    An op that is only sometimes applied is then applied, and a range is at one end.
+    """
+
+    def views(pixels: jax.Array) -> jax.Array:
+        image = jnp.moveaxis(pixels, -1, 0).astype(jnp.float32) / 255
+        changed = jnp.stack([image, *(OPS[op](image, jnp.zeros(_DRAWS_PER_OP)) for op in ops)])
+        return _standardize(jnp.moveaxis(changed, 1, -1), dtype, scale)
+
+    return jax.vmap(views, out_axes=1)(images)
+
+
+def tilt(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Turns by up to 15 degrees either way."""
+    return _resample(image, _rotation((2 * draws[0] - 1) * np.pi / 12), jnp.zeros(2), "nearest")
+
+
+def exposure(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Scales brightness and contrast by 0.6-1.4."""
+    brightness, contrast = 0.4 * (2 * draws[:2] - 1)
+    image = _blend(0.0, image, 1 + brightness)
+    return _blend(_luma(image).mean(), image, 1 + contrast)
+
+
+def defocus(image: jax.Array, draws: jax.Array) -> jax.Array:
+    """Two times in five, `blur` of up to twice the width."""
+    return _sometimes(draws[0] < 0.4, image, lambda: _gaussian_blur(image, 2 * (1 - draws[1])))
+
+
 def jitter(image: jax.Array, draws: jax.Array) -> jax.Array:
     """Scales brightness, contrast and saturation by 0.6-1.4 and turns hue by up to 0.4."""
-    brightness, contrast, saturation, hue = 0.4 * (2 * draws[:4] - 1)
-    image = _blend(0.0, image, 1 + brightness)
-    image = _blend(_luma(image).mean(), image, 1 + contrast)
+    saturation, hue = 0.4 * (2 * draws[2:4] - 1)
+    image = exposure(image, draws)
     image = _blend(_luma(image), image, 1 + saturation)
     return _turn_hue(image, hue)
 
@@ -144,6 +179,9 @@ def random_ops(image: jax.Array, draws: jax.Array, colour: bool = True) -> jax.A
 
 
 OPS: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
+    "tilt": tilt,
+    "exposure": exposure,
+    "defocus": defocus,
     "jitter": jitter,
     "grey": grey,
     "blur": blur,

@@ -186,3 +186,12 @@ class ImageSet:
                 )
             indices[label] = index_of[found[0]]
         return indices
+
+
+def locate(sets: Iterable[ImageSet], row: int) -> tuple[ImageSet, int]:
+    """Of sets that follow each other, the one that holds a row, and the row's index there."""
+    for images in sets:
+        if row < len(images):
+            break
+        row -= len(images)
+    return images, row

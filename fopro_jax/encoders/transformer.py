@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fopro_jax.encoders.merging import Merged, choose_groups, merge
+from fopro_jax.encoders.mixed_precision import dot_general
 
 INIT = nn.initializers.normal(0.02)
 NORM_EPSILON = 1e-6
@@ -117,7 +118,7 @@ def split_heads(x: jax.Array, heads: int) -> jax.Array:
 
 
 def dense(x: jax.Array, width: int, name: str) -> jax.Array:
-    return nn.Dense(width, dtype=x.dtype, kernel_init=INIT, name=name)(x)
+    return nn.Dense(width, dtype=x.dtype, kernel_init=INIT, dot_general=dot_general, name=name)(x)
 
 
 def norm(x: jax.Array, name: str) -> jax.Array:

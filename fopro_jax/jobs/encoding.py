@@ -28,6 +28,7 @@ from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.jobs.plan import Plan
 from fopro_jax.jobs.warm_start import WarmStart
+from fopro_jax.recipe.priors import Priors
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.training import hosts
 
@@ -91,18 +92,44 @@ def encode_blanks(encoders: Sequence[FrozenEncoder]) -> np.ndarray:
     return join_features(encoders, list(map(np.stack, zip(*encoded, strict=True))))
 
 
-def with_adapted(frozen: Encoded, adapted: Encoded) -> Encoded:
-    """The features side by side."""
-    pairs = zip(in_chunks(frozen.features), in_chunks(adapted.features), strict=True)
-    widths, more = np.append(frozen.widths, adapted.widths), ((0, 0), (0, adapted.widths.sum()))
+def with_adapted(
+    plan: Plan,
+    sets: Sets,
+    frozen: Encoded,
+    encoder: FrozenEncoder,
+    early: FrozenEncoder,
+    priors: Priors,
+) -> Encoded:
+    """With a trained encoder's features beside the others.
+
+    The rows that were held out get those of the `early` one, to which they were still new.
+    """
+    adapted, held_out = encode_sets(plan, [encoder], sets), np.flatnonzero(priors.is_held_out)
+    title = "Encoding held-out images"
+    chunks = (
+        x for some in sets.take(held_out.tolist()) for x in _encode_images([early], some, title, ())
+    )
+    unseen = np.vstack([np.zeros((0, encoder.width), np.float16), *(x[:, :-1] for x in chunks)])
+
+    def joined() -> Iterator[np.ndarray]:
+        start = 0
+        for pair in zip(in_chunks(frozen.features), in_chunks(adapted.features), strict=True):
+            rows = np.hstack(pair)
+            is_here = (held_out >= start) & (held_out < start + len(rows))
+            rows[held_out[is_here] - start, -encoder.width :] = unseen[is_here]
+            start += len(rows)
+            yield rows
+
+    widths, more = np.append(frozen.widths, encoder.width), ((0, 0), (0, encoder.width))
     return frozen._replace(
-        features=DiskRows.collect(map(np.hstack, pairs), widths.sum(), np.float16),
+        features=DiskRows.collect(joined(), widths.sum(), np.float16),
         widths=widths,
         readable=frozen.readable & adapted.readable,
         names=np.pad(frozen.names, more),
         unwanted=np.pad(frozen.unwanted, more),
         blanks=np.hstack([frozen.blanks, adapted.blanks]),
-        is_adapted=True,
+        has_trained=priors.trains & ~priors.is_held_out,
+        had_room=bool(priors.has_room),
     )
 
 
@@ -125,6 +152,8 @@ def load_encoded(run: Path) -> Encoded | None:
 def _for_role(plan: Plan, encoder: FrozenEncoder, role: Role) -> FrozenEncoder:
     """The config's `encoder` sees real photos in `views.shots`. A web file gets the first view."""
     config = plan.config
+    if not (encoder.fingerprint or plan.is_paper):  # An adapted one sees all images alike.
+        return encoder
     views = config.views.shots if encoder.name == config.encoder.name else encoder.views
     if role != Role.WEB:
         return dataclasses.replace(encoder, views=views)

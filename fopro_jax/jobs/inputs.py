@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.image_set import ImageSet, locate
 from fopro_jax.data.roster import Role, Roster
 from fopro_jax.data.sources import (
     Located,
@@ -90,11 +90,7 @@ class Sets:
 
     def locate(self, row: int) -> tuple[ImageSet, int]:
         """The set that holds a row of the roster, and its index there."""
-        for images in self.by_role.values():
-            if row < len(images):
-                break
-            row -= len(images)
-        return images, row
+        return locate(self.by_role.values(), row)
 
     def take(self, rows: Sequence[int]) -> Iterator[ImageSet]:
         """The images of these sorted rows, set by set."""

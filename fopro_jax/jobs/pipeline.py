@@ -18,18 +18,21 @@ from fopro_jax.encoders.names import are_meaningful
 from fopro_jax.errors import FoproError, counted, first_few
 from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.formats.files import write_json
+from fopro_jax.jobs.advice import advise
 from fopro_jax.jobs.copy_search import Search, search_copies
 from fopro_jax.jobs.encoding import encode_sets, load_encoder, save_encoded, with_adapted
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.jobs.plan import Plan
 from fopro_jax.jobs.results import gather_findings, write_results
-from fopro_jax.jobs.trainer import run_trainer
+from fopro_jax.jobs.trainer import adapt_encoder, run_trainer
 from fopro_jax.jobs.warm_start import load_warm_start
 from fopro_jax.model.evaluation import Evaluation, top_classes
 from fopro_jax.model.model import Model
 from fopro_jax.model.storage import save_model
 from fopro_jax.recipe import concluding
 from fopro_jax.recipe.concluding import Conclusion
+from fopro_jax.recipe.learning import Fitted
+from fopro_jax.recipe.priors import Priors
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.review import gallery
 from fopro_jax.review.thumbnails import THUMBNAILS
@@ -86,7 +89,7 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
         search = search_copies(sets, roster, plan.config.find_copies)
         learnt = learnt._replace(encoded=learnt.encoded._replace(in_scene=search.in_scene))
         if plan.method:
-            learnt = _adapt(request, learnt, search, folder)
+            learnt = adapt(request, learnt, search, folder)
     finish(request, learnt, search, folder, run)
 
 
@@ -113,37 +116,42 @@ def encode_frozen(request: Request) -> Learnt:
     return Learnt(encoders, encode_sets(plan, encoders, sets, also)._replace(**words), UNTRAINED)
 
 
-def _adapt(request: Request, frozen: Learnt, search: Search, folder: Path) -> Learnt:
-    """FoPro trains an encoder from the frozen ones' verdicts. It then stands beside them."""
+def adapt(request: Request, frozen: Learnt, search: Search, folder: Path) -> Learnt:
+    """FoPro trains an encoder from the frozen ones' beliefs. It then stands beside them."""
+    plan, sets, encoded = request.plan, request.sets, frozen.encoded
 
-    def judge() -> tuple[np.ndarray, np.ndarray]:
-        judgement = conclude(request, frozen, search).judgement
-        return concluding.starting_labels(search.roster, judgement)
+    def judge() -> Priors:
+        sets.check_usable(search.roster, encoded.readable, encoded.names.any(axis=1))
+        priors, fitted = concluding.start_training(encoded, search.roster, search.pictures)
+        _check_photos_match(fitted, sets.class_names)
+        return priors
 
     # Hosts round differently, and would hang if they trained on different rows.
-    labels, included = hosts.arrays_from_first(judge)
-    roster = dataclasses.replace(search.roster, labels=labels.astype(np.int32), included=included)
-    trained = run_trainer(request.plan, request.sets, roster, folder)
-    encoder = dataclasses.replace(trained.encoder, crops_wide=False)
-    encoded = with_adapted(frozen.encoded, encode_sets(request.plan, [encoder], request.sets))
-    return Learnt((*frozen.encoders, encoder), encoded, trained.metrics)
+    priors = Priors(*map(np.asarray, hosts.arrays_from_first(judge)))
+    encoder, early, metrics = adapt_encoder(plan, sets, search.roster, priors, folder)
+    encoded = with_adapted(plan, sets, encoded, encoder, early, priors)
+    return Learnt((*frozen.encoders, encoder), encoded, metrics)
 
 
 def conclude(request: Request, learnt: Learnt, search: Search) -> Conclusion:
     """The verdicts and the head. It reads no image."""
-    encoded, roster, names = learnt.encoded, search.roster, request.sets.class_names
+    encoded, roster = learnt.encoded, search.roster
     request.sets.check_usable(roster, encoded.readable, encoded.names.any(axis=1))
     if learnt.verdicts:
         return concluding.follow(learnt.verdicts, encoded, roster, search.pictures)
     conclusion = concluding.conclude(encoded, roster, search.pictures)
-    if conclusion.fitted and (mismatched := conclusion.fitted.mismatched):
-        pairs = [f"{names[given]} as {names[shown]}" for given, shown in mismatched.items()]
+    _check_photos_match(conclusion.fitted, request.sets.class_names)
+    return conclusion
+
+
+def _check_photos_match(fitted: Fitted | None, names: Sequence[str]) -> None:
+    if fitted and fitted.mismatched:
+        pairs = [f"{names[given]} as {names[shown]}" for given, shown in fitted.mismatched.items()]
         raise FoproError(
             f"The trusted photos of most classes look like other web folders: {first_few(pairs)}. "
             "Check how both are labelled. If the photos are right, say `keep` for one of them in "
             "--corrections."
         )
-    return conclusion
 
 
 def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: Path) -> None:
@@ -175,6 +183,8 @@ def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: 
     findings.metrics.update(
         {"devices": jax.device_count()} | learnt.metrics, method=plan.config.method
     )
+    if not plan.method:
+        findings.metrics.update(advise(conclusion.fitted, search.roster))
     save_encoded(learnt.encoded, folder)
     if model:
         save_model(model, folder)

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from fopro_jax.encoders.registry import create_encoder, encoder_spec
+from fopro_jax.encoders.registry import create_encoder, encoder_spec, nearest_image_size
 from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.features.texts import TextEncoder
 from fopro_jax.precision import compute_dtype
 from fopro_jax.webly.backbone import Backbone
 
 RECIPE = "recipe"
+ADAPTATION = "adaptation"  # The method that trains an encoder for the recipe.
 MAIN = "encoder"  # In `config.encoders`, the one that `config.encoder` describes.
 
 
@@ -39,13 +40,22 @@ class Plan:
             main = config.encoder.name, config.encoder.weights
             frozen.append(main if entry == MAIN else (name, weights or "pretrained"))
         frozen.sort(key=lambda one: encoder_spec(one[0]).text_logits is None)
-        method = "fopro_paper" if config.encoder.trained_share else ""
+        method = ADAPTATION if config.encoder.trained_share else ""
         return cls(config, tuple(dict.fromkeys(frozen)), method)
 
     @property
     def is_paper(self) -> bool:
         """Whether the method runs as published, so that its own verdicts and classifier stand."""
         return not self.frozen
+
+    @property
+    def adapted_sizes(self) -> tuple[int, int]:
+        """The sides of the images that an adapted encoder trains on, and then encodes."""
+        name, adapt, most = self.config.encoder.name, self.config.adapt, self.config.image_size
+        sizes = (
+            nearest_image_size(name, min(x, most)) for x in (adapt.train_size, adapt.test_size)
+        )
+        return next(sizes), next(sizes)
 
     @property
     def text(self) -> TextEncoder | None:

@@ -65,9 +65,10 @@ def conflicts(stored: Record, wanted: Record, changed: Mapping[str, str]) -> lis
     """The changes that make it another run. With none, it is an update and may replace the old.
 
     New corrections are no conflict. With frozen encoders, neither are changes in the same folders,
-    something new said about the classes, or training a run that was only cleaned.
+    something new said about the classes, training a run that was only cleaned, or fine-tuning.
     """
-    is_cheap = stored["format_version"] > 1 and not Plan.of(config_of(wanted)).method
+    before, after = (Plan.of(config_of(record)) for record in (stored, wanted))
+    is_cheap = stored["format_version"] > 1 and not (before.method or after.is_paper)
 
     def is_more(key: str) -> bool:
         if key.startswith("inputs."):
@@ -77,6 +78,8 @@ def conflicts(stored: Record, wanted: Record, changed: Mapping[str, str]) -> lis
             )
         if key in ("asked.names", "asked.unwanted"):
             return bool(wanted["asked"][key.split(".")[1]])
+        if after.method and (key == "encoder.trained_share" or why_unused(before, key)):
+            return True
         return key == "asked.classes" or (key == "job" and wanted["job"] == "train")
 
     return [

@@ -27,7 +27,13 @@ def is_revisable(run: StoredRun) -> bool:
     """A paper's verdicts come from its training, and format 3 kept no trained features."""
     if run.encoded is None or run.plan.is_paper:
         return False
-    return bool(run.encoded.is_adapted or not run.plan.method)
+    return bool(run.encoded.has_trained.any() or not run.plan.method)
+
+
+def is_encoder_behind(run: StoredRun, answers: dict[int, int]) -> bool:
+    """Whether the run has an adapted encoder that trained under other answers than these."""
+    is_adapted = bool(run.plan.method) and is_revisable(run)
+    return is_adapted and run.record["corrections"] != kept_corrections.digest(answers)
 
 
 def judge_again(run: StoredRun, answers: dict[int, int]) -> tuple[Findings, Head | None]:

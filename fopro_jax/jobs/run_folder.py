@@ -72,7 +72,7 @@ def claim(run: Path, record: records.Record, overwrite: bool) -> Iterator[Claim]
                     "Choose another --workdir, or pass --overwrite to replace it."
                 )
             if not overwrite:
-                logger.info("Updating %s: %s.", run, "; ".join(changed.values()))
+                logger.info("Updating %s: %s.", run, "; ".join([*changed.values()][:3]))
             yield Claim(run / NEXT) if is_begun else _start(run / NEXT, record)
             publish(run, OURS)
 
@@ -109,8 +109,8 @@ def _start(folder: Path, record: records.Record) -> Claim:
 
 
 def _has_work(run: Path, stored: records.Record) -> bool:
-    """Format 1's default recipe wrote checkpoints that nothing can go on from."""
-    if stored["format_version"] == 1 and stored["method"] == RECIPE:
+    """The recipes of earlier formats wrote checkpoints that nothing can go on from."""
+    if stored["format_version"] < 4 and stored["method"] == RECIPE:
         return False
     return (run / "model").exists() or bool(saved_steps(run / "checkpoints"))
 

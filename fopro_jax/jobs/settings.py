@@ -54,6 +54,12 @@ _RANGES = {
     "fopro.beta": (0, 1),
     "fopro.gamma": (0, 1),
     "fopro.web_anchors": (1, math.inf),
+    "optimizer.layer_decay": (0, 1),
+    "adapt.train_size": (1, 4096),
+    "adapt.test_size": (1, 4096),
+    "adapt.warm_up": (0, 1),
+    "adapt.smoothing": (0, 1),
+    "adapt.hold_out_until": (0.1, 1),
     "epoch_share": (0.001, 1),
     "baselines.cleannet.references": (1, math.inf),
 }

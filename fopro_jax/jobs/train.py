@@ -177,9 +177,12 @@ def _check_options(job: str, plan: Plan, sources: Any, names: Any, unwanted: lis
 def _check_size(plan: Plan, roster: Roster) -> None:
     """Before any image is read."""
     config, names = plan.config, [name for name, _ in plan.frozen]
-    if plan.method:
+    if plan.is_paper:
         METHODS[plan.method].check_size(create_backbone(config), roster)
+    elif plan.method:
         names.append(config.encoder.name)
+        if roster.classes < 2:
+            raise FoproError("Fine-tuning needs two classes or more. Leave out --config.")
     width = sum(feature_width(name, config.image_size) for name in names)
     is_too_large = width > _MAX_WIDTH or roster.classes > _MAX_CLASSES or len(roster) > _MAX_IMAGES
     if is_too_large and not plan.is_paper:

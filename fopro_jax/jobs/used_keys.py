@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 
 from fopro_jax.config import flatten, load_config, override
 from fopro_jax.errors import FoproError
-from fopro_jax.jobs.plan import MAIN, Plan
+from fopro_jax.jobs.plan import ADAPTATION, MAIN, Plan
 from fopro_jax.webly.methods import METHODS
 
 _MAIN_ENCODER = ("encoder.name", "encoder.weights", "warm_start")
@@ -18,6 +18,15 @@ _TRAINER = (
     *("fopro.", "baselines.", "episodic.", "views.feature_dropout"),
 )
 _AUGMENTATION = ("views.flip", "views.weak.", "views.strong.")
+_PAPERS = (
+    *("fopro.", "baselines.", "episodic.", "encoder.group_size", "views.feature_dropout"),
+    *("views.flip", "views.strong."),
+)
+_CONTRAST = ("fopro.margin", "fopro.queue_length", "views.strong.min_area")
+_ADAPTATION = (
+    *("fopro.encoder_momentum", "fopro.prototype_momentum", "fopro.temperature", "fopro.beta"),
+    "fopro.relation",
+)
 
 
 def why_unused(plan: Plan, key: str) -> str:
@@ -25,6 +34,8 @@ def why_unused(plan: Plan, key: str) -> str:
     config, method = plan.config, plan.method
     if plan.is_paper and key.startswith(_RECIPE):
         return f"it is for method=recipe, and the method is {method}"
+    if key.startswith("adapt.") and method != ADAPTATION:
+        return "it is for --config finetune"
     if not method:
         if key.startswith((*_TRAINER, *_AUGMENTATION)):
             return "this run trains no network; for that, use --config finetune"
@@ -33,6 +44,11 @@ def why_unused(plan: Plan, key: str) -> str:
         if key in (*_MAIN_ENCODER, *_MAIN_VIEWS) and MAIN not in config.encoders:
             return f"it is about the entry `{MAIN}`, which 'encoders' lacks"
         return ""
+    if method == ADAPTATION:
+        if key in _CONTRAST:
+            return "" if config.adapt.contrast else "it needs adapt.contrast above 0"
+        is_unread = key.startswith(_PAPERS) and key not in _ADAPTATION
+        return "it is for the papers' methods, and not for fine-tuning" if is_unread else ""
     if key.startswith(_AUGMENTATION) and config.encoder.trained_share < 1:
         return "images are augmented only if encoder.trained_share is 1"
     if key == "views.feature_dropout" and config.encoder.trained_share == 1:

@@ -154,18 +154,33 @@ def with_class(known: Statistics, name: np.ndarray) -> Statistics:
     )
 
 
-def first_channels(known: Statistics, width: int) -> Statistics:
-    """For features [B, width]. A triangular whitening's corner whitens those by themselves."""
-    web, photos = known.web, known.photos
+def discounted(known: Statistics, width: int, weight: float) -> Statistics:
+    """Eq 25: what the channels from `width` on add to the earlier ones counts by `weight`.
+
+    A triangular whitening's first columns whiten the first channels by themselves.
+    """
+    web = known.web
+    factors = np.where(np.arange(len(web.weights)) < width, 1, weight**0.5).astype(np.float32)
+    weights = web.weights * factors[:, None]
     # A right file's score, and its scatter, fall with the variance that the weights explain.
-    share = float(np.sum(web.weights[:width] ** 2) + 1e-9) / float(np.sum(web.weights**2) + 1e-9)
+    share = float(np.sum(weights**2) + 1e-9) / float(np.sum(web.weights**2) + 1e-9)
+    web = web._replace(
+        projection=web.projection * factors,
+        weights=weights,
+        margin=web.margin * share,
+        square=web.square * float(np.mean(factors**2)),
+    )
+    return known._replace(web=web)
+
+
+def first_channels(known: Statistics, width: int) -> Statistics:
+    """For features [B, width]."""
+    web, photos = discounted(known, width, 0).web, known.photos
     web = web._replace(
         centre=web.centre[:width],
         projection=web.projection[:width, :width],
         weights=web.weights[:width],
         means=web.means[:, :width],
-        margin=web.margin * share,
-        square=web.square * width / len(web.centre),
     )
     return known._replace(
         web=web,

@@ -9,6 +9,7 @@ from fopro_jax.data.roster import OUTLIER, Judgement, Reason, Role, Roster
 from fopro_jax.recipe.constants import ALPHA
 from fopro_jax.recipe.judging import decide
 from fopro_jax.recipe.learning import Fitted, learn
+from fopro_jax.recipe.priors import Priors, gather_priors
 from fopro_jax.recipe.rows import Encoded, Rows, distinct_rows
 from fopro_jax.recipe.self_training import worth_labelling
 from fopro_jax.recipe.streaming import Selection, by_rows
@@ -53,16 +54,13 @@ def follow(
     return Conclusion(judgement, fitted, [])
 
 
-def starting_labels(roster: Roster, judgement: Judgement) -> tuple[np.ndarray, np.ndarray]:
-    """The labels to train from, which the trainer may yet correct, and bool[N]: the rows that do.
-
-    A class that would lose all its files keeps them.
-    """
-    included = roster.included & judgement.readable
-    is_lost = ~np.isin(roster.labels, judgement.labels[included])
-    labels = np.where(is_lost, roster.labels, judgement.labels)
-    included &= labels != OUTLIER
-    return np.where(included, labels, roster.labels), included
+def start_training(encoded: Encoded, roster: Roster, pictures: np.ndarray) -> tuple[Priors, Fitted]:
+    """As `conclude`, for two classes or more, but it leaves every label in doubt."""
+    rows, place = distinct_rows(encoded, roster, pictures)
+    beliefs, fitted = learn(rows, encoded, roster.class_weights)
+    assert fitted
+    priors = gather_priors(rows, place, beliefs, fitted)
+    return priors._replace(trains=priors.trains & roster.included & encoded.readable), fitted
 
 
 def _judge_photos(found: Judgement, fitted: Fitted) -> None:

@@ -18,13 +18,23 @@ from fopro_jax.recipe.rows import Photos
 from fopro_jax.vectors import is_nonzero
 
 
+class Trial(NamedTuple):
+    """Photos to score. A group of near copies has one fold, and a weight of 1 in all."""
+
+    photos: Photos
+    folds: np.ndarray  # int[S]
+    is_sure: np.ndarray  # bool[S], those whose labels the user has confirmed.
+    is_typical: np.ndarray  # bool[S], those that were not chosen for being hard.
+    is_new: np.ndarray  # bool[S], those that no encoder has trained on.
+
+
 class Checked(NamedTuple):
-    """About each photo. A group of near copies has one fold, and a weight of 1 in all."""
+    """About each photo of a `Trial`."""
 
     photos: Photos
     folds: np.ndarray  # int[S]
     logits: np.ndarray  # [S, C], held out.
-    is_scored: np.ndarray  # bool[S]. False for a photo that is all there is to see of its class.
+    is_scored: np.ndarray  # bool[S]. Not a photo that has trained, or is all there is of its class.
     right: np.ndarray  # [S], the probability that it shows its class.
 
 
@@ -55,26 +65,25 @@ def held_out(known: Statistics, photos: Photos, folds: np.ndarray) -> tuple[np.n
     return found, images[np.arange(len(folds)), photos.labels] > 0
 
 
-def check_photos(
-    known: Statistics, photos: Photos, is_sure: np.ndarray, is_typical: np.ndarray
-) -> tuple[Statistics, Checked]:
-    """Eq 18 to 20 and 22: the classifier with those photos that are likely to be right.
-
-    Args:
-        is_sure: bool[S], those whose labels the user has confirmed.
-        is_typical: bool[S], those that were not chosen for being hard.
-    """
-    groups, labels, classes = near_copies(photos), photos.labels, len(known.names)
+def into_folds(photos: Photos) -> tuple[Photos, np.ndarray]:
+    """The photos, of which near copies share their weight, and int[S]: their folds."""
+    groups = near_copies(photos)
     firsts = np.unique(groups, return_index=True)[1]
-    folds = ranks_in_class(firsts, labels[firsts])[groups] % FOLDS
-    photos = photos._replace(weights=photos.weights / np.bincount(groups)[groups])
+    folds = ranks_in_class(firsts, photos.labels[firsts])[groups] % FOLDS
+    return photos._replace(weights=photos.weights / np.bincount(groups)[groups]), folds
+
+
+def check_photos(known: Statistics, trial: Trial) -> tuple[Statistics, Checked]:
+    """Eq 18 to 20 and 22: the classifier with those photos that are likely to be right."""
+    photos, folds, is_sure, is_typical, is_new = trial
+    labels, classes = photos.labels, len(known.names)
     weights, is_label = photos.weights, labels[:, None] == np.arange(classes)
 
     options = known, known._replace(photo_weight=known.photo_weight / FEW)
     tried = [held_out(one, photos, folds) for one in options]
     strong, weak = ((one[0] @ known.source_weights).argmax(axis=1) == labels for one in tried)
-    choice = is_gain(weights * (1.0 * weak - strong))
-    known, (found, is_scored) = options[choice], tried[choice]
+    choice = is_gain(weights * is_new * (1.0 * weak - strong))
+    known, found, is_scored = options[choice], tried[choice][0], tried[choice][1] & is_new
 
     source_weights, rate, right = known.source_weights, ALPHA, np.ones(len(labels))
     for _ in range(ROUNDS * is_scored.any()):

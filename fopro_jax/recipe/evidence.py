@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fopro_jax.recipe.by_class import class_sums
+from fopro_jax.recipe.constants import FEW
 from fopro_jax.recipe.regression import Regression
 from fopro_jax.recipe.rows import Photos, Rows
 from fopro_jax.recipe.streaming import kernel, on_device, products, read, sample
@@ -72,6 +73,7 @@ def folder_scores(
     sizes = np.bincount(candidates.ravel(), counted.ravel(), web.classes).astype(np.float32)
     cosines = regression.held_out(solution, candidates, shares) / lengths / norms[candidates]
     cosines[(sizes[candidates] - counted <= 0.5) | (shares.shape[1] == 1)] = np.nan
+    cosines[web.has_trained, 0] -= memorisation(cosines[:, 0], web.has_trained)
     # The scale is that among all classes, however few are candidates.
     rows = sample(np.arange(len(web)), _SAMPLE)
     vectors = regression.projection @ (solution.weights / norms)
@@ -79,6 +81,12 @@ def folder_scores(
     everything[:, sizes <= 0.5] = np.nan
     np.put_along_axis(everything, candidates[rows], cosines[rows], axis=1)
     return standardised(cosines, everything)
+
+
+def memorisation(scores: np.ndarray, has_trained: np.ndarray) -> float:
+    """Eq 28: how much higher the files that an encoder has trained on score for their labels."""
+    trained, new = (scores[rows & ~np.isnan(scores)] for rows in (has_trained, ~has_trained))
+    return max(float(trained.mean() - new.mean()), 0) if min(len(trained), len(new)) >= FEW else 0
 
 
 def standardised(scores: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from scipy.special import ndtri
 
 from fopro_jax.recipe.by_class import streamed_sums
 from fopro_jax.recipe.classifier import Statistics, Web, familiarity, length_factors, sources
-from fopro_jax.recipe.constants import ALPHA, LEAST_NAME_MARGIN, NEAREST_JUNK
+from fopro_jax.recipe.constants import ALPHA, FEW, LEAST_NAME_MARGIN, NEAREST_JUNK
 from fopro_jax.recipe.judging import Beliefs
 from fopro_jax.recipe.regression import Regression
 from fopro_jax.recipe.rows import Photos, Rows
@@ -47,7 +47,11 @@ def fit_web(regression: Regression, rows: Rows, beliefs: Beliefs, names: np.ndar
     name_margin = max(
         float(levels @ (sizes * is_tested) / (sizes @ is_tested + 1e-9)), LEAST_NAME_MARGIN
     )
-    margin = float(np.sum(right * scores[:, :-1]) / sizes.sum()) if has_folder.sum() > 1 else 1.0
+    # Files that an encoder has trained on fit better than any new photo will.
+    is_new = ~rows.has_trained | (np.sum((shares * rows.counts[:, None])[~rows.has_trained]) < FEW)
+    new = right * is_new[:, None]
+    margin = float(np.sum(new * scores[:, :-1]) / (new.sum() + 1e-9 * classes))
+    margin = margin if has_folder.sum() > 1 else 1.0
     web = Web(
         centre=centre,
         projection=regression.projection,
@@ -70,7 +74,7 @@ def fit_web(regression: Regression, rows: Rows, beliefs: Beliefs, names: np.ndar
     shown = candidates[at]
     logits = products(rows.features, names, shown[:, None], centre)[:, 0]
     found = sources(web, is_named[shown], web.files[shown], scores[at], logits)
-    values, weights = familiarity(found, web.name_levels[shown]), right.sum(axis=1)
+    values, weights = familiarity(found, web.name_levels[shown]), new.sum(axis=1)
     mean = float(np.average(values, weights=weights))
     deviation = NEAREST_JUNK * float(np.average((values - mean) ** 2, weights=weights)) ** 0.5
     return known._replace(known_mean=mean, known_deviation=max(deviation, 1e-3))

@@ -74,9 +74,11 @@ def judge_files(
         if turn:
             latest = folder_scores(regression, web, candidates, shares * (1 - junk)[:, None])
         scores = label_noise.stack_sources(evidence.name_scores, as_given, latest)
-        prior = np.full(scores.shape[2], IMAGE_WEIGHT / scores.shape[2])
-        among = label_noise.among_candidates(likelihoods, web.classes)
-        chances = softmax(scores @ label_noise.fit_weights(scores, among, counts, prior), axis=1)
+        weights = np.full(scores.shape[2], IMAGE_WEIGHT / scores.shape[2])
+        if not web.has_trained.any():  # Labels that an encoder has learnt would vouch for it.
+            among = label_noise.among_candidates(likelihoods, web.classes)
+            weights = label_noise.fit_weights(scores, among, counts, weights)
+        chances = softmax(scores @ weights.astype(np.float32), axis=1)
         for _ in range(STEPS):
             of_label = np.einsum("nk,nk->n", chances, likelihoods)
             shares = np.where(is_told, told, chances * likelihoods / of_label[:, None])
@@ -88,6 +90,8 @@ def judge_files(
             foreign = _foreign(regression, evidence, web, shares, web.counts & (junk < 0.5))
         for _ in range(STEPS):
             tests, core = _test(evidence, web, photos, names, shares, latest, junk, core)
+            # Junk comes in kinds, so no file fits its name better than those that resemble it.
+            tests[:, 0] = np.minimum(tests[:, 0], regression.smooth(np.nan_to_num(tests[:, 0])))
             tests[:, 1] = np.fmin(tests[:, 1], foreign)
             log_odds = (
                 logit((NOISE + nearby) / 2) + by_rows(junk_tests.log_ratio, tests) + from_label

@@ -6,8 +6,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fopro_jax.data.roster import OUTLIER, Role, draw_per_class
-from fopro_jax.recipe.classifier import Statistics, first_channels, to_head
-from fopro_jax.recipe.cross_validation import Checked, check_photos, mismatched_classes
+from fopro_jax.recipe.adapted import weigh_encoder, with_all_photos
+from fopro_jax.recipe.classifier import Statistics, discounted, to_head
+from fopro_jax.recipe.cross_validation import (
+    Checked,
+    Trial,
+    check_photos,
+    into_folds,
+    mismatched_classes,
+)
 from fopro_jax.recipe.estimate import Estimate, estimate_accuracy
 from fopro_jax.recipe.fitting import fit_web
 from fopro_jax.recipe.head import Head
@@ -54,6 +61,12 @@ def learn(
     used = used[np.sort(draw_per_class(stated[used], max(_MOST_PHOTOS // rows.classes, 4), 0))]
     photos = Photos.trusted(read(rows.features, used), stated[used])
     is_sure, is_typical = rows.is_answered[used], ~rows.were_unlabelled[used]
+    # An adapted encoder draws the photos that it has learnt together, as if they were copies.
+    is_adapted = rows.has_trained.any()
+    frozen_width = sum(rows.widths[:-1] if is_adapted else rows.widths)
+    shared, folds = into_folds(photos._replace(features=photos.features[:, :frozen_width]))
+    shared = photos._replace(weights=shared.weights)
+    trial = Trial(shared, folds, is_sure, is_typical, ~rows.has_trained[used])
     regression, mismatched = fit_regression(web, photos.features), {}
 
     beliefs = Beliefs.settled(web.labels, web.stated_labels if labels is None else labels)
@@ -61,7 +74,7 @@ def learn(
         believed = photos
         if len(used) and rows.classes > 1:  # A misfiled photo must not judge its folder.
             as_given = fit_web(regression, web, beliefs, names)
-            believed = check_photos(as_given, photos, is_sure, is_typical)[0].photos
+            believed = check_photos(as_given, trial)[0].photos
             # The photos' own mean takes out what all real photos have in common.
             logits = to_head(as_given).logits(photos.features)
             logits -= logits.mean(axis=0) * (len(np.unique(photos.labels)) == rows.classes)
@@ -77,24 +90,19 @@ def learn(
     priors = np.log(np.maximum(class_weights / max(class_weights.mean(), 1e-30), 1e-30))
     unaided = fit_web(regression, web, beliefs, names)._replace(log_priors=priors)
     unaided = unaided._replace(blanks=encoded.blanks.reshape(-1, names.shape[1]))
-    known, checked = check_photos(unaided, photos, is_sure, is_typical)
+    weighed = unaided
+    if is_adapted:
+        weight = weigh_encoder(unaided, trial, frozen_width, encoded.had_room)
+        weighed = discounted(unaided, frozen_width, weight)
+    known, checked = check_photos(weighed, trial)
     estimate = None
     if labels is None and len(used):
         none = web.take(slice(0))
         no_beliefs = Beliefs.settled(none.labels, none.labels)
         without_web = fit_web(fit_regression(none, photos.features), none, no_beliefs, names)
         estimate = estimate_accuracy(known, without_web, checked, is_typical)
-        if estimate and encoded.is_adapted:
-            # The last encoder has trained on the photos, so holding them out of the head flatters.
-            width = sum(rows.widths[:-1])
-            narrow = photos._replace(features=photos.features[:, :width])
-            frozen, again = check_photos(
-                first_channels(unaided, width), narrow, is_sure, is_typical
-            )
-            honest = estimate_accuracy(
-                frozen, first_channels(without_web, width), again, is_typical
-            )
-            estimate = honest if honest and honest.accuracy <= estimate.accuracy else estimate
+        if estimate and is_adapted:
+            estimate = with_all_photos(estimate, unaided, trial, checked, frozen_width)
 
     marked = sample(np.flatnonzero(pool.answers == OUTLIER), _MOST_PHOTOS)
     strangers = Photos.trusted(read(pool.features, marked), np.full(len(marked), rows.classes))

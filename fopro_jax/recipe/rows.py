@@ -20,7 +20,6 @@ class Encoded(NamedTuple):
         unwanted: [U, D].
         blanks: [any, D], of frames that show nothing.
         text_logits: The scale and the bias that make a logit of a cosine with a text.
-        is_adapted: Whether the last encoder has trained on these images, beside frozen ones.
     """
 
     features: Features
@@ -30,7 +29,8 @@ class Encoded(NamedTuple):
     unwanted: np.ndarray
     blanks: np.ndarray = np.zeros(0, np.float32)
     text_logits: tuple[float, float] = (112.67, -16.77)  # Format 3 had only SigLIP 2 base's.
-    is_adapted: bool = False
+    has_trained: np.ndarray | np.bool = np.False_
+    had_room: bool = True
     in_scene: np.ndarray | np.bool = np.False_
 
 
@@ -65,6 +65,8 @@ class Rows:
         counts: bool[N], the rows to learn from. The others are only judged.
         were_unlabelled: bool[N]. Those that are now trusted may have been chosen for being hard.
         in_scene: bool[N], the frames of a scene that several classes share. None of them is junk.
+        has_trained: bool[N], the images that the last encoder had trained on when it encoded them.
+        had_room: Whether the encoders before it left it room to gain.
     """
 
     features: Features
@@ -75,6 +77,7 @@ class Rows:
     counts: np.ndarray
     were_unlabelled: np.ndarray
     in_scene: np.ndarray
+    has_trained: np.ndarray
     classes: int
 
     def __len__(self) -> int:
@@ -83,8 +86,8 @@ class Rows:
     def take(self, chosen: Any) -> "Rows":
         """It reads no features."""
         rows = np.arange(len(self))[chosen]
-        fields = ("roles", "labels", "answers", "counts", "were_unlabelled", "in_scene")
-        columns = {name: getattr(self, name)[rows] for name in fields}
+        marks = "counts", "were_unlabelled", "in_scene", "has_trained"
+        columns = {key: getattr(self, key)[rows] for key in ("roles", "labels", "answers", *marks)}
         return dataclasses.replace(self, features=Selection(self.features, rows), **columns)
 
     def of(self, role: Role) -> "Rows":
@@ -142,6 +145,7 @@ def distinct_rows(
         counts=counts,
         were_unlabelled=roster.given[chosen] == OUTLIER,
         in_scene=(encoded.in_scene & roster.included)[chosen],
+        has_trained=np.broadcast_to(encoded.has_trained, len(roster))[chosen],
         classes=roster.classes,
     )
     return rows, place

@@ -14,7 +14,7 @@ from fopro_jax.data.roster import Roster
 from fopro_jax.progress import progress_bar
 from fopro_jax.training.devices import Devices, on_host
 from fopro_jax.training.inputs import Draws, ImageInputs, Inputs, Views, at_places
-from fopro_jax.webly.sampler import Sampler
+from fopro_jax.webly.sampler import Sampler, Switch
 from fopro_jax.webly.state import Batch, TrainState
 
 Batches = contextlib.closing[Generator[Batch, None, None]]
@@ -24,7 +24,7 @@ Batches = contextlib.closing[Generator[Batch, None, None]]
 class Feed:
     inputs: Inputs
     roster: Roster
-    sampler: Sampler
+    sampler: Sampler | Switch
     devices: Devices
     batch_size: int
     seed: int

@@ -10,11 +10,11 @@ import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
 
-from fopro_jax.data.image_set import ImageSet
+from fopro_jax.data.image_set import ImageSet, locate
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.resizing import resize
 from fopro_jax.data.views import FixedView, decode_side, fixed_decode_side, random_cut
-from fopro_jax.webly.sampler import Sampler
+from fopro_jax.webly.sampler import Sampler, Switch
 
 PADDING = -1
 
@@ -64,10 +64,12 @@ class CachedInputs:
 
 @dataclasses.dataclass(frozen=True)
 class ImageInputs:
-    """Images, decoded when they are met. One decode serves both views."""
+    """Images, decoded when they are met. One decode serves both views.
 
-    web: ImageSet
-    shots: ImageSet
+    The `sets` follow each other as the roster's rows do.
+    """
+
+    sets: tuple[ImageSet, ...]
     image_size: int
     views: ConfigDict
 
@@ -96,14 +98,12 @@ class ImageInputs:
         return Views(rows, pixels, None, readable)
 
     def for_workers(self) -> "ImageInputs":
-        return dataclasses.replace(self, web=self.web.for_workers(), shots=self.shots.for_workers())
+        return dataclasses.replace(self, sets=tuple(one.for_workers() for one in self.sets))
 
     def _decode(self, row: int, min_side: int) -> Image.Image | None:
         if row == PADDING:
             return None
-        images, index = (
-            (self.web, row) if row < len(self.web) else (self.shots, row - len(self.web))
-        )
+        images, index = locate(self.sets, row)
         try:
             return decode_image(images.read(index), min_side)
         except UnreadableImage:
@@ -115,7 +115,7 @@ class Draws:
     """Every step's batch in pieces. `places` are each piece's in the global batch."""
 
     inputs: Inputs
-    sampler: Sampler
+    sampler: Sampler | Switch
     seed: int
     batch_size: int
     places: np.ndarray

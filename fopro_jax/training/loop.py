@@ -34,8 +34,7 @@ def _jit_once(function: Any) -> Any:
 
 class Trained(NamedTuple):
     state: TrainState  # On the devices.
-    history: History  # Mean metrics of each logged window, with its `step` and `stage`.
-    resumed_from_step: int
+    metrics: dict[str, Any]  # `history` has each logged window's means, `step` and `stage`.
 
 
 def fit(
@@ -84,7 +83,8 @@ def fit(
             optimizer = stage.optimizer
             if stop > max(start, first_step):
                 state = loop.run(stage, state, max(start, first_step), stop)
-    return Trained(state, history, first_step)
+    counts = {"steps": stops[-1], "resumed_from_step": first_step, "devices": feed.devices.count}
+    return Trained(state, counts | {"history": history})
 
 
 def start_optimizer(stage: Stage, state: TrainState) -> TrainState:

@@ -44,11 +44,11 @@ class Backbone:
     def weak_view(self, batch: Batch, key: Array) -> Array:
         if self.start:
             return batch.weak.astype(jnp.float32)
-        return self._augment(_image_keys(batch, key, 0), batch.weak, self.weak_ops)
+        return self._augment(image_keys(batch, key, 0), batch.weak, self.weak_ops)
 
     def strong_view(self, batch: Batch, key: Array) -> Array:
         assert batch.strong is not None, "The stage must ask for the strong view."
-        keys = _image_keys(batch, key, 1)
+        keys = image_keys(batch, key, 1)
         if not self.start:
             return self._augment(keys, batch.strong, self.strong_ops)
         keep, shape = 1 - self.feature_dropout, batch.strong.shape[1:]
@@ -97,7 +97,7 @@ class Backbone:
         return augment(keys, images, ops, self.encoder.dtype, self.encoder.pixel_scale)
 
 
-def _image_keys(batch: Batch, key: Array, view: int) -> Array:
+def image_keys(batch: Batch, key: Array, view: int) -> Array:
     """A key per image, by its place in the global batch, so the device count does not matter."""
     view_key = jax.random.fold_in(key, view)
     return jax.vmap(lambda place: jax.random.fold_in(view_key, place))(positions(len(batch.valid)))

@@ -22,6 +22,15 @@ def class_scores(logits: Array, similarities: Array, temperatures: Array, beta: 
     return beta * jax.nn.softmax(logits) + (1 - beta) * jax.nn.softmax(similarities / temperatures)
 
 
+def posterior(prior: Array, scores: Array, power: Array) -> Array:
+    """A soft Eq 11: q is proportional to prior * softmax(scores)^power, and keeps the prior's sum.
+
+    prior [B, C], scores [B, C], power [B] -> [B, C]. What that sum lacks of 1 is junk.
+    """
+    total = prior.sum(axis=-1, keepdims=True)
+    return total * jax.nn.softmax(jnp.log(prior + 1e-6 * total + 1e-30) + power[:, None] * scores)
+
+
 def correct_labels(labels: Array, scores: Array, verified: Array, gamma: float) -> Array:
     """Eq 11. labels [B], scores [B, C], verified [B] -> [B], OUTLIER where dropped.
 

@@ -49,3 +49,9 @@ def hybrid_targets(scores: Array, labels: Array, trusted: Array) -> Array:
     hard = jax.nn.one_hot(labels, scores.shape[-1])
     confidence = jnp.where(trusted, 1.0, jnp.sum(scores * hard, axis=-1))[:, None]
     return confidence * hard + (1 - confidence) * scores
+
+
+def smoothed_targets(beliefs: Array, smoothing: float, junk_weight: float) -> Array:
+    """Junk is taught to favour no class, at a lower weight. beliefs [B, C] -> [B, C]."""
+    total, classes = beliefs.sum(axis=-1, keepdims=True), beliefs.shape[-1]
+    return (1 - smoothing) * beliefs + (smoothing * total + junk_weight * (1 - total)) / classes

@@ -74,6 +74,16 @@ def move_prototypes(
     return unit(momentum ** counts[:, None] * vectors + pull)
 
 
+def pull_prototypes(vectors: Array, keys: Array, beliefs: Array, momentum: float) -> Array:
+    """Eq 13 for soft labels: unit(m^n c + (1 - m^n) mean key), where n = sum_i q_ic.
+
+    [C, E], [B, E], [B, C] -> [C, E].
+    """
+    counts = beliefs.sum(axis=0)[:, None]
+    kept = momentum**counts
+    return unit(kept * vectors + (1 - kept) * (beliefs.T @ keys) / (counts + 1e-12))
+
+
 def concentration(distance_sums: Array, counts: Array, alpha: float) -> Array:
     """Eq 7, floored so that Eq 5 stays finite. [C], [C] -> [C]."""
     spread = distance_sums / (jnp.maximum(counts, 1) * jnp.log(counts + alpha))

@@ -17,7 +17,7 @@ from fopro_jax.webly import heads
 from fopro_jax.webly.backbone import Backbone
 from fopro_jax.webly.correction import at_label
 from fopro_jax.webly.optimizers import create_optimizer
-from fopro_jax.webly.sampler import Sampler
+from fopro_jax.webly.sampler import Sampler, Switch
 from fopro_jax.webly.state import Batch, Metrics, Params, TrainState
 
 
@@ -59,6 +59,12 @@ class Stage:
     prepare: Callable[[TrainState, Survey], TrainState] | None = None
 
 
+def steps_per_epoch(config: ConfigDict, roster: Roster) -> int:
+    """Every method gets the same number, whether or not it sets shots aside."""
+    web_steps = -(-int(np.sum(roster.included & ~roster.trusted)) // config.batch_size)
+    return max(web_steps, config.min_epoch_steps)
+
+
 class Method:
     """A classifier on an encoder. A subclass gives it `stages`, and whatever else it needs."""
 
@@ -66,12 +72,14 @@ class Method:
 
     def __init__(self, config: ConfigDict, backbone: Backbone, roster: Roster) -> None:
         self.config, self.backbone, self.roster = config, backbone, roster
-        # Every method gets the same number of steps, whether or not it sets shots aside.
-        web_steps = -(-int(np.sum(roster.included & ~roster.trusted)) // config.batch_size)
-        self.epoch_steps = max(web_steps, config.min_epoch_steps)
+        self.epoch_steps = steps_per_epoch(config, roster)
         self.stage_steps = [round(epochs * self.epoch_steps) for epochs in config.epochs]
         self.total_steps = sum(self.stage_steps)
-        self.sampler = Sampler(
+        self.sampler: Sampler | Switch = self.sampler_of(roster)
+
+    def sampler_of(self, roster: Roster) -> Sampler:
+        config = self.config
+        return Sampler(
             roster,
             config.batch_size,
             config.shot_share if self.shots_have_quota else 0.0,

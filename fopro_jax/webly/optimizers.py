@@ -1,5 +1,7 @@
 """Optimisers and schedules from a config's `optimizer` section."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -26,7 +28,8 @@ def create_optimizer(
 ) -> optax.GradientTransformation:
     """Adam or SGD with L2 decay, which joins a schedule of `total_steps` at `first_step`.
 
-    Parts whose name ends in `encoder` have their own rate.
+    Parts whose name ends in `encoder` have their own rate, which falls by `layer_decay` with each
+    block from the last.
     """
     schedule = rate_schedule(settings, epoch_steps, total_steps)
     thaw = round(settings.frozen_epochs * epoch_steps)
@@ -41,8 +44,26 @@ def create_optimizer(
         return {name: "encoder" if name.endswith("encoder") else "head" for name in params}
 
     rates = {"encoder": encoder_rate, "head": head_rate}
+    # The optional steps are left out and not made idle, so that stored states keep their places.
     return optax.chain(
+        *[optax.clip_by_global_norm(settings.clip_norm)] * bool(settings.clip_norm),
         optax.add_decayed_weights(settings.weight_decay),
         OPTIMIZERS[settings.name],
         optax.partition({kind: optax.scale_by_learning_rate(rates[kind]) for kind in rates}, kinds),
+        *[scale_by_depth(settings.layer_decay)] * (settings.layer_decay != 1),
     )
+
+
+def scale_by_depth(decay: float) -> optax.GradientTransformation:
+    """Multiplies an encoder block's updates by `decay` for each block that follows it."""
+
+    def by_block(blocks: Params) -> Params:
+        return {
+            name: optax.tree.scale(decay**following, blocks[name])
+            for following, name in enumerate(sorted(blocks, reverse=True))
+        }
+
+    def scale(updates: Any, _: Any) -> Params:
+        return {name: by_block(x) if name.endswith("encoder") else x for name, x in updates.items()}
+
+    return optax.stateless(scale)

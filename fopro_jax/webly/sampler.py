@@ -1,6 +1,7 @@
 """Which rows of the roster each step draws."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,6 +51,17 @@ class Sampler:
             count = int(places.sum())
             rows[places] = stream.take(step * count, count)
         return rows
+
+
+class Switch(NamedTuple):
+    """One sampler before a step, and another from it on."""
+
+    before: Sampler
+    after: Sampler
+    step: int
+
+    def rows(self, step: int) -> np.ndarray:
+        return self.before.rows(step) if step < self.step else self.after.rows(step - self.step)
 
 
 class _Stream:

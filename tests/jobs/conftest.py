@@ -19,12 +19,11 @@ _TRAINER = {
     "epochs": "2,2,2,3",
     "batch_size": 16,
     "min_epoch_steps": 2,
-    "fopro.queue_length": 24,
 }
 RECIPES = {
     "default": _ENCODER | {"encoders": "encoder"},
     "adapted": _ENCODER | _TRAINER | {"encoders": "encoder"},
-    "paper": _ENCODER | _TRAINER | {"method": "fopro_paper"},
+    "paper": _ENCODER | _TRAINER | {"method": "fopro_paper", "fopro.queue_length": 24},
 }
 
 

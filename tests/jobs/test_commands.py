@@ -97,7 +97,8 @@ def test_the_default_recipe_can_train_the_encoder_under_pmap_in_bfloat16(colours
         "parallel=pmap",
         "precision=bfloat16",
         "epochs=4,0,0,2",
-        "views.strong.ops=",
+        "adapt.contrast=1",
+        "views.weak.ops=tilt,exposure",
     ]
     assert main(colours.command(tmp_path, *(f"--config.{x}" for x in more), recipe="adapted")) == 0
     metrics = colours.metrics(tmp_path)

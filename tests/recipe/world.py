@@ -64,6 +64,7 @@ class World:
             counts=roster.included,
             were_unlabelled=roster.given == OUTLIER,
             in_scene=np.zeros(len(roster), bool),
+            has_trained=np.zeros(len(roster), bool),
             classes=self.classes,
         )
 

@@ -22,7 +22,7 @@ def test_a_batch_depends_on_its_step_and_seed_however_it_is_loaded(tmp_path, wor
         )
     images = open_source(tmp_path)
     roster = Roster.create(images.labels, images.labels[:4], 2)
-    inputs = ImageInputs(images, images.take(range(4)), 8, load_config("default").views)
+    inputs = ImageInputs((images, images.take(range(4))), 8, load_config("default").views)
     sampler = Sampler(roster, size, 0.2, seed, epoch_share=0.5, epoch_steps=2)
     feed = module.Feed(
         inputs=inputs, roster=roster, sampler=sampler, devices=Devices(), batch_size=size, seed=seed

@@ -96,7 +96,8 @@ def trained(tmp_path_factory):
     def run(name):
         method = create(name)
         feed, encoder = feed_of(method), select_blocks(toy_variables(), 1, 2)
-        state, history, _ = fit(method, encoder, feed, tmp_path_factory.mktemp(name))
+        state, metrics = fit(method, encoder, feed, tmp_path_factory.mktemp(name))
+        history = metrics["history"]
         return Run(method, on_host(state), history, method.judge(state, feed.survey))
 
     return run

@@ -98,7 +98,8 @@ export async function apply() {
 }
 
 function showButtons() {
-  const { can, pending, saving, saveProblem, answers } = store.run;
+  const { can, pending, saving, saveProblem, answers, encoderIsBehind } = store.run;
+  byId("retrain").hidden = !encoderIsBehind;
   byId("undo").disabled = !past.length;
   byId("redo").disabled = !future.length;
   Object.assign(byId("apply"), {

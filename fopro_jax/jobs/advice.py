@@ -1,0 +1,45 @@
+"""Whether `--config finetune` is likely to help a run on frozen encoders, and how long it takes."""
+
+import functools
+import math
+import timeit
+from typing import Any
+
+import jax
+import numpy as np
+
+from fopro_jax.config import load_config
+from fopro_jax.data.roster import Roster
+from fopro_jax.encoders.mixed_precision import dot_general, mixed_precision
+from fopro_jax.precision import compute_dtype
+from fopro_jax.recipe.adapted import has_room
+from fopro_jax.recipe.learning import Fitted
+from fopro_jax.webly.method import steps_per_epoch
+
+# For one image in a step of that config, or in the pass after it.
+_OPERATIONS = 6.5e9
+_SHARE_OF_PEAK = 0.45
+_FIXED_SECONDS = 25  # To load, compile and save.
+
+
+def advise(fitted: Fitted | None, roster: Roster) -> dict[str, Any]:
+    """The entry of metrics.json, if the run has two folders or more."""
+    if not fitted or np.count_nonzero(fitted.statistics.web.files) < 2:
+        return {}
+    config = load_config("finetune")
+    images = sum(config.epochs) * steps_per_epoch(config, roster) * config.batch_size + len(roster)
+    seconds = _FIXED_SECONDS + images * _OPERATIONS / (_SHARE_OF_PEAK * _operations_per_second())
+    is_likely = has_room(fitted.statistics)
+    return {"finetune": {"likely_to_help": is_likely, "minutes": math.ceil(seconds / 60)}}
+
+
+@functools.cache
+def _operations_per_second() -> float:
+    """Of all devices, in a matrix product as a step has them."""
+    rows, dtype = 2**11 if jax.default_backend() == "cpu" else 2**17, compute_dtype("auto")
+    left, right = jax.device_put((np.ones((rows, 384), dtype), np.ones((384, 1536), dtype)))
+    with mixed_precision("auto"):
+        product = jax.jit(lambda x, y: dot_general(x, y, (((1,), (0,)), ((), ()))))
+        times = timeit.repeat(lambda: product(left, right).block_until_ready(), number=1, repeat=8)
+    devices = 1 if jax.default_backend() == "cpu" else jax.device_count()
+    return devices * 2 * left.size * right.shape[1] / min(times)
