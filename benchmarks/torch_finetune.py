@@ -74,7 +74,7 @@ def fine_tune(model, images, labels, files, config):
     rng, settings, adapt = np.random.default_rng(0), config.optimizer, config.adapt
     classes, labels = int(labels.max()) + 1, labels.to(model.device)
     drawn = [*rng.permutation(files)[:320].tolist(), *range(files, len(images))]
-    first = encode(model, [images[k] for k in drawn], adapt.train_size)
+    first = encode(model, [images[k] for k in drawn], adapt.image_size)
     centre = first.mean(0)
     means = F.one_hot(labels[drawn], classes).float().T @ F.normalize(first - centre)
     vectors = F.normalize(means).requires_grad_()
@@ -105,7 +105,7 @@ def fine_tune(model, images, labels, files, config):
     for _ in range(steps):
         rows = [next(shots if place < quota else web) for place in range(config.batch_size)]
         area = config.views.weak.min_area
-        found = features(model, [augmented(images[k], rng, adapt.train_size, area) for k in rows])
+        found = features(model, [augmented(images[k], rng, adapt.image_size, area) for k in rows])
         logits = F.normalize(found - centre) @ F.normalize(vectors).T / config.fopro.temperature
         optimizer.zero_grad()
         F.cross_entropy(logits, labels[rows], label_smoothing=adapt.smoothing).backward()
@@ -123,7 +123,7 @@ def accuracy(task, shots, config, model):
     labels = torch.cat([given, trusted.long()])
     centre, vectors = fine_tune(model, web + photos, labels, len(web), config)
     test, truth = read(task / "test", names)
-    sizes = config.adapt.train_size, config.adapt.test_size
+    sizes = config.adapt.image_size, config.image_size
     answers = (((encode(model, test, size) - centre) @ vectors.T).argmax(1).cpu() for size in sizes)
     return [float((found == truth).float().mean()) for found in answers]
 

@@ -16,6 +16,8 @@ def get_config() -> ConfigDict:
     config.batch_size = 32
     config.epochs = (0.0, 0.0, 0.0, 6.5)
     config.encoder.trained_share = 0.6  # The last 8 of its 12 layers.
+    # Small crops show the detail of a large image, at the cost of a small one.
+    config.views.weak.min_area = 0.15
     config.views.weak.ops = ("tilt", "exposure", "defocus")
 
     config.optimizer.update(encoder_rate_scale=0.06, weight_decay=0.0, warmup_epochs=0.65)

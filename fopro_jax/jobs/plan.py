@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from fopro_jax.encoders.registry import create_encoder, encoder_spec, nearest_image_size
+from fopro_jax.encoders.registry import create_encoder, encoder_spec
 from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.features.texts import TextEncoder
 from fopro_jax.precision import compute_dtype
@@ -47,15 +47,6 @@ class Plan:
     def is_paper(self) -> bool:
         """Whether the method runs as published, so that its own verdicts and classifier stand."""
         return not self.frozen
-
-    @property
-    def adapted_sizes(self) -> tuple[int, int]:
-        """The sides of the images that an adapted encoder trains on, and then encodes."""
-        name, adapt, most = self.config.encoder.name, self.config.adapt, self.config.image_size
-        sizes = (
-            nearest_image_size(name, min(x, most)) for x in (adapt.train_size, adapt.test_size)
-        )
-        return next(sizes), next(sizes)
 
     @property
     def text(self) -> TextEncoder | None:

@@ -13,6 +13,7 @@ from fopro_jax.cache import scratch_dir
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Judgement, Roster
 from fopro_jax.encoders.base import select_blocks
+from fopro_jax.encoders.registry import nearest_image_size
 from fopro_jax.errors import explaining_memory
 from fopro_jax.features.frozen import FrozenEncoder, encode_views
 from fopro_jax.jobs.encoding import load_encoder
@@ -82,7 +83,8 @@ def adapt_encoder(
 ) -> tuple[FrozenEncoder, FrozenEncoder, dict[str, Any]]:
     """As `run_trainer`: the encoder, the same before the held-out rows joined, and metrics."""
     config, backbone = plan.config, create_backbone(plan.config)
-    (encoder, _), (train_size, test_size) = _first_weights(config, sets), plan.adapted_sizes
+    encoder, _ = _first_weights(config, sets)
+    size = nearest_image_size(encoder.name, min(config.adapt.image_size, config.image_size))
     method = Adaptation(
         config,
         backbone,
@@ -91,11 +93,9 @@ def adapt_encoder(
         priors.is_held_out,
     )
     views = ConfigDict(config.views.to_dict() | {"flip": False, "shots": ("centre",)})
-    inputs = ImageInputs(tuple(sets.by_role.values()), train_size, views)
+    inputs = ImageInputs(tuple(sets.by_role.values()), size, views)
     trained = fit(method, encoder.variables, _feed(method, inputs), folder)
-    encoder = dataclasses.replace(
-        encoder, image_size=test_size, views=views.shots, crops_wide=False
-    )
+    encoder = dataclasses.replace(encoder, views=views.shots, crops_wide=False)
     averages = trained.state.memory.momentum_encoder, trained.state.memory.early_encoder
     last, early = (_with_blocks(encoder, on_host(blocks), {}) for blocks in averages)
     return last, early, trained.metrics

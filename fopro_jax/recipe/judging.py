@@ -89,9 +89,9 @@ def judge_files(
         if turn == 1:
             foreign = _foreign(regression, evidence, web, shares, web.counts & (junk < 0.5))
         for _ in range(STEPS):
-            tests, core = _test(evidence, web, photos, names, shares, latest, junk, core)
-            # Junk comes in kinds, so no file fits its name better than those that resemble it.
-            tests[:, 0] = np.minimum(tests[:, 0], regression.smooth(np.nan_to_num(tests[:, 0])))
+            tests, core = _test(
+                regression, evidence, web, photos, names, shares, latest, junk, core
+            )
             tests[:, 1] = np.fmin(tests[:, 1], foreign)
             log_odds = (
                 logit((NOISE + nearby) / 2) + by_rows(junk_tests.log_ratio, tests) + from_label
@@ -131,6 +131,7 @@ def decide(beliefs: Beliefs) -> Judgement:
 
 
 def _test(
+    regression: Regression,
     evidence: Evidence,
     web: Rows,
     photos: Photos,
@@ -168,6 +169,8 @@ def _test(
     )
     reliability = junk_tests.name_reliability(evidence.name_leads[at], right)
     by_name = reliability * (fit - means[shown]) / deviation
+    # Junk comes in kinds, so no file fits its name better than those that resemble it.
+    by_name = np.minimum(by_name, regression.smooth(np.nan_to_num(by_name)))
     by_photos = junk_tests.standard_scores(likeness, shown, right, classes)
     typical = folder_scores[at] if shares.shape[1] > 1 else _likeness_to_others(web, right)
     by_folder = junk_tests.standard_scores(typical, shown, right, classes)

@@ -29,7 +29,13 @@ def small(name, task, run, data):
             "SETTINGS": task.settings,
             "NEW_PHOTOS": [str(task.web / "unknown/unavailable.png")],
         },
-        "fopro_stage_by_stage": {"DATA": str(data), "EPOCHS": (1, 1, 1, 1), "SETTINGS": learning},
+        "fopro_stage_by_stage": {
+            "DATA": str(data),
+            "EPOCHS": (1, 1, 1, 1),
+            "SETTINGS": learning,
+            "PRETRAINED": task.settings,
+            "FINETUNE": {"min_epoch_steps": 1},
+        },
         "afr_600_episodes": {"EPISODES": 4, "ENCODER": frozen, "SETTINGS": {"head.steps": 10}},
         "restore_and_evaluate": {"RUN": str(run), "TEST": str(task.root / "test")},
     }[name]
@@ -67,7 +73,8 @@ def check_stages(done, task, run, labels):
     assert [len({record["stage"] for record in history}) for history in histories] == [1, 2, 4]
     for one in runs:
         assert fopro_jax.load(one).evaluate(task.root / "test")["accuracy"] > 0.9
-    assert str(read_metrics(runs[-1])["verdicts"]) in done.printed
+    for one in (*runs, done.folder / "finetune"):
+        assert str(read_metrics(one)["verdicts"]) in done.printed
     assert {task.odd_name, "unknown/0.jpg"} <= {row["path"] for row in done.rows[:8]}
     verdicts = labels(runs[-1])
     assert all(verdicts[f"=1+1/{number}.jpg"]["label"] == "=1+1" for number in range(24))

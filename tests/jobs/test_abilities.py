@@ -18,9 +18,9 @@ from fopro_jax.cli.main import main
 from fopro_jax.encoders import registry
 from fopro_jax.features import texts
 from fopro_jax.features.frozen import FrozenEncoder
-from fopro_jax.training.checkpoints import saved_steps
-from fopro_jax.webly.fopro import FoPro
-from tests.jobs.conftest import COLOURS
+from fopro_jax.training.checkpoints import Checkpoints, saved_steps
+from fopro_jax.webly.adaptation import Adaptation
+from tests.jobs.conftest import COLOURS, RECIPES
 
 YELLOW = (220, 220, 30)
 
@@ -73,22 +73,65 @@ def test_a_trained_encoder_keeps_the_names_and_the_estimate(colours, tmp_path, m
     assert [one.top[0][0] for one in answers] == ["yellow", "red"]
 
 
-def test_fopro_may_correct_every_label_but_the_users(colours, tmp_path, monkeypatch):
-    rosters, stages = [], FoPro.stages
-    monkeypatch.setattr(FoPro, "stages", lambda self: rosters.append(self.roster) or stages(self))
+def test_fine_tuning_a_finished_run_keeps_its_corrections_and_features(
+    colours, tmp_path, monkeypatch, capsys
+):
+    methods, stages = [], Adaptation.stages
+    monkeypatch.setattr(Adaptation, "stages", lambda self: methods.append(self) or stages(self))
     (file := tmp_path / "mine.csv").write_text("path,verdict\ngreen/3.jpg,keep\n")
-    more = f"--corrections={file}", "--config.epochs=1,0,0,0"
-    assert main(colours.command(tmp_path / "run", *more, recipe="adapted")) == 0
-    (roster,) = rosters
-    assert np.sum(roster.verified & roster.web) == 1
-    assert np.sum(roster.labels != roster.given) == 1  # blue/wrong.jpg starts as red.
+    run, pool = tmp_path / "run", f"--unlabelled={tmp_path / 'pool'}"
+    (tmp_path / "pool").mkdir()
+    for number, colour in enumerate(COLOURS.values()):
+        paint(colour, number).save(tmp_path / f"pool/{number}.jpg")
+    assert main(colours.command(run, pool, f"--corrections={file}")) == 0
+    assert "Fine-tuning is unlikely to help" in capsys.readouterr().out
+    encoders, runner = [], FrozenEncoder.runner
+    monkeypatch.setattr(FrozenEncoder, "runner", lambda x, n: encoders.append(x) or runner(x, n))
+    assert main(colours.command(run, pool, recipe="adapted")) == 0
+
+    assert encoders and not any(one.fingerprint for one in encoders)
+    ((roster, prior),) = ((one.roster, one.prior) for one in methods)
+    assert np.sum(roster.verified & roster.web) == 1 and roster.included[-3:].any()
+    likeliest = prior.candidates[np.arange(len(roster)), prior.shares.argmax(axis=1)]
+    assert np.sum((likeliest != roster.given) & roster.web & roster.included) == 1  # blue/wrong.jpg
+    assert "finetune" not in colours.metrics(run) and colours.metrics(run)["corrections"] == 1
+
+
+def test_clean_can_fine_tune_but_not_on_one_class(colours, tmp_path, capsys):
+    def clean(web, run):
+        settings = (f"--config.{key}={value}" for key, value in RECIPES["adapted"].items())
+        return main(["clean", str(web), f"--workdir={run}", *settings])
+
+    assert clean(colours.root / "web", tmp_path / "run") == 0
+    assert colours.metrics(tmp_path / "run")["steps"] and not (tmp_path / "run/model").exists()
+    assert "blue/wrong.jpg,blue,relabel,red" in (tmp_path / "run/labels.csv").read_text()
+    assert clean(colours.root / "web/blue", tmp_path / "one") == 2
+    assert "two classes or more" in capsys.readouterr().err
+
+
+def test_a_fine_tune_resumes_bit_for_bit(colours, tmp_path, monkeypatch):
+    save = Checkpoints.save
+
+    def stopping(self, state, history):
+        save(self, state, history)
+        if state.step == 5:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "save", stopping)
+        assert main(colours.command(tmp_path, "--config.checkpoint_seconds=0", recipe="adapted"))
+    assert main(colours.command(tmp_path, recipe="adapted")) == 0
+    assert colours.metrics(tmp_path)["resumed_from_step"] == 5
+    colours.assert_same(tmp_path, "adapted")
 
 
 def test_apply_obeys_at_once_and_the_command_then_trains_the_encoder_again(colours, tmp_path):
     run = shutil.copytree(colours.unbroken("adapted"), tmp_path / "run")
     before, steps = fopro.load(run).model, saved_steps(run / "checkpoints")
-    state = applied(session := Session(run, {}), "green/3.jpg", "drop")
-    session.close()
+    session = Session(run, {})
+    assert not session.state()["encoderIsBehind"]
+    state = applied(session, "green/3.jpg", "drop")
+    assert state["encoderIsBehind"]
     assert state["can"]["apply"] and not state["saveProblem"] and state["accuracy"] == 1
     assert "green/3.jpg,green,outlier,,0.0,your correction" in (run / "labels.csv").read_text()
     after = fopro.load(run).model
@@ -101,6 +144,8 @@ def test_apply_obeys_at_once_and_the_command_then_trains_the_encoder_again(colou
     assert saved_steps(run / "checkpoints") == steps and colours.metrics(run)["history"]
     assert main(colours.command(run, recipe="adapted")) == 0
     assert not np.array_equal(kernel(before), kernel(fopro.load(run).model))
+    assert not session.state()["encoderIsBehind"]
+    session.close()
 
 
 def test_apply_saves_where_an_open_file_cannot_be_replaced(colours, tmp_path, monkeypatch):

@@ -25,8 +25,11 @@ def test_a_shipped_config_names_itself_and_takes_any_method(name):
         ("default", {"batch_size": 64}, "'batch_size' would do nothing: this run trains no"),
         ("default", {"seed": 1}, "nothing in this run is random"),
         ("default", {"encoders": "resnet18", "encoder.name": "resnet50"}, "'encoders' lacks"),
-        ("finetune", {"views.flip": False}, "augmented only if"),
-        ("finetune", {"baselines.shot_quota": True}, "fopro_paper does not read it"),
+        ("finetune", {"views.flip": False}, "for the papers' methods"),
+        ("finetune", {"fopro.margin": 0.2}, "needs adapt.contrast"),
+        ("default", {"adapt.correction": 0.5}, "it is for --config finetune"),
+        ("demo", {"encoder.trained_share": 0.5, "views.flip": True}, "augmented only if"),
+        ("finetune", {"baselines.shot_quota": True}, "not for fine-tuning"),
         ("demo", {"encoders": "resnet18"}, "it is for method=recipe"),
         ("demo", {"views.feature_dropout": 0.3}, "needs frozen blocks"),
         ("demo", {"method": "vanilla", "fopro.gamma": 0.5}, "vanilla does not read it"),
@@ -51,7 +54,7 @@ def test_a_key_that_would_do_nothing_or_is_gone_is_refused(name, settings, messa
         {"method": "peer_learning", "baselines.peer_learning.drop_rate": 0.1},
         {"method": "mopro", "fopro.beta": 0.1, "baselines.shot_quota": True},
         {"encoder.weights": "random", "seed": 1},
-        {"encoder.trained_share": 0.2, "fopro.gamma": 0.5, "views.quick": False},
+        {"encoder.trained_share": 0.2, "fopro.beta": 0.3, "views.quick": False},
     ],
 )
 def test_a_key_that_is_read_is_taken(settings):

@@ -48,13 +48,14 @@ def spy(images, index):
     return read(images, index)
 
 ImageSet.read = spy
-hosts._BYTES_PER_EXCHANGE, start = 4096, concluding.starting_labels
+hosts._BYTES_PER_EXCHANGE, start = 4096, concluding.start_training
 
-def rounded_differently(roster, judgement):
-    labels, included = start(roster, judgement)
-    return labels, included & (np.arange(len(labels)) % 2 >= jax.process_index())
+def rounded_differently(*inputs):
+    priors, fitted = start(*inputs)
+    is_kept = np.arange(len(priors.trains)) % 2 >= jax.process_index()
+    return priors._replace(trains=priors.trains & is_kept), fitted
 
-concluding.starting_labels = rounded_differently
+concluding.start_training = rounded_differently
 codes = [main(command) for command in json.loads(sys.argv[1])]
 hosts._BYTES_PER_EXCHANGE = 16
 rows = hosts.all_rows(np.arange(jax.process_index(), 7, 2, np.float16)[:, None].repeat(2, 1), 7)

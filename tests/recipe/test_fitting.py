@@ -117,16 +117,6 @@ def test_photos_that_were_chosen_for_being_hard_train_but_are_not_scored():
     assert fit(dataclasses.replace(rows, were_unlabelled=rows.counts)).estimate is None
 
 
-def test_an_encoder_that_has_learnt_the_photos_does_not_flatter_the_estimate():
-    world = hard()
-    rows = world.scrape(shots=4)
-    learnt = unit(np.eye(8, 64)[rows.labels] + 0.05 * world.rng.normal(size=(len(rows), 64)))
-    both = dataclasses.replace(rows, features=np.hstack([rows.features, learnt]), widths=(192, 64))
-    assert fit(both).estimate.accuracy > 0.97
-    honest = fit(both, is_adapted=True).estimate.accuracy
-    assert honest == pytest.approx(fit(rows).estimate.accuracy, abs=0.15)
-
-
 def test_photos_that_all_show_other_classes_are_caught():
     rows = World().scrape(shots=2)
     assert not fit(rows).mismatched

@@ -27,3 +27,11 @@ def test_accuracy_and_verdicts_keep_above_their_floors(shared, name):
         assert 100 * run.accuracy >= accuracy
         assert f1 is None or 100 * verdicts["f1"] >= f1
         assert flagged is None or 100 * verdicts["right_flagged"] <= flagged
+
+
+def test_a_few_raw_folders_give_up_most_of_their_dishes(shared):
+    """Each dish fits its name nearly well enough. It is found because the others are like it."""
+    task = Task(shared("vegetables"), features=shared("features/vegetables.npz"))
+    names = "cucumber", "zucchini", "potato", "sweet_potato", "beetroot"
+    run = task.run(4, groups=[[task.sets.class_names.index(name)] for name in names])
+    assert run.verdicts()["recall"] > 0.7 and run.verdicts()["right_flagged"] < 0.04
