@@ -169,8 +169,10 @@ def _test(
     )
     reliability = junk_tests.name_reliability(evidence.name_leads[at], right)
     by_name = reliability * (fit - means[shown]) / deviation
-    # Junk comes in kinds, so no file fits its name better than those that resemble it.
-    by_name = np.minimum(by_name, regression.smooth(np.nan_to_num(by_name)))
+    # Junk comes in kinds. So do right files, and only photos show how well those may fit a name.
+    if count := len(named.labels):
+        by_kind = regression.smooth(np.nan_to_num(by_name))
+        by_name += count / (count + FEW) * np.minimum(by_kind - by_name, 0)
     by_photos = junk_tests.standard_scores(likeness, shown, right, classes)
     typical = folder_scores[at] if shares.shape[1] > 1 else _likeness_to_others(web, right)
     by_folder = junk_tests.standard_scores(typical, shown, right, classes)

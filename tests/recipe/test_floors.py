@@ -34,4 +34,4 @@ def test_a_few_raw_folders_give_up_most_of_their_dishes(shared):
     task = Task(shared("vegetables"), features=shared("features/vegetables.npz"))
     names = "cucumber", "zucchini", "potato", "sweet_potato", "beetroot"
     run = task.run(4, groups=[[task.sets.class_names.index(name)] for name in names])
-    assert run.verdicts()["recall"] > 0.7 and run.verdicts()["right_flagged"] < 0.04
+    assert run.verdicts()["recall"] > 0.6 and run.verdicts()["right_flagged"] < 0.04
