@@ -33,10 +33,9 @@ def mixed_precision(precision: str) -> contextlib.AbstractContextManager[Any]:
 
 def dot_general(x: Array, kernel: Array, *args: Any, **options: Any) -> Array:
     """For `nn.Dense`. [..., I], [I, O] -> [..., O]."""
-    rows = x.reshape(-1, x.shape[-1])
     is_asked = jax.config.values["jax_default_matmul_precision"] == _BFLOAT16
-    if is_asked and x.dtype == jnp.float32 and min(len(rows), *kernel.shape) >= _LEAST_SIDE:
-        return rounded_product(rows, kernel).reshape(*x.shape[:-1], -1)
+    if is_asked and x.dtype == jnp.float32 and min(x[..., 0].size, *kernel.shape) >= _LEAST_SIDE:
+        return rounded_product(x.reshape(-1, len(kernel)), kernel).reshape(*x.shape[:-1], -1)
     return jax.lax.dot_general(x, kernel, *args, **options)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import Roster
@@ -16,8 +17,7 @@ from fopro_jax.recipe.adapted import has_room
 from fopro_jax.recipe.learning import Fitted
 from fopro_jax.webly.method import steps_per_epoch
 
-# For one image in a step of that config, or in the pass after it.
-_OPERATIONS = 6.5e9
+_OPERATIONS = 5.2e5  # For each pixel of a step. The float32 pass after it is about as slow.
 _SHARE_OF_PEAK = 0.45
 _FIXED_SECONDS = 25  # To load, compile and save.
 
@@ -26,11 +26,16 @@ def advise(fitted: Fitted | None, roster: Roster) -> dict[str, Any]:
     """The entry of metrics.json, if the run has two folders or more."""
     if not fitted or np.count_nonzero(fitted.statistics.web.files) < 2:
         return {}
-    config = load_config("finetune")
-    images = sum(config.epochs) * steps_per_epoch(config, roster) * config.batch_size + len(roster)
-    seconds = _FIXED_SECONDS + images * _OPERATIONS / (_SHARE_OF_PEAK * _operations_per_second())
-    is_likely = has_room(fitted.statistics)
-    return {"finetune": {"likely_to_help": is_likely, "minutes": math.ceil(seconds / 60)}}
+    minutes = finetuning_minutes(load_config("finetune"), roster)
+    return {"finetune": {"likely_to_help": has_room(fitted.statistics), "minutes": minutes}}
+
+
+def finetuning_minutes(config: ConfigDict, roster: Roster) -> int:
+    """To train DINOv2-small, and to encode the run's images with it."""
+    drawn = sum(config.epochs) * steps_per_epoch(config, roster) * config.batch_size
+    pixels = drawn * config.adapt.image_size**2 + len(roster) * config.image_size**2
+    seconds = pixels * _OPERATIONS / (_SHARE_OF_PEAK * _operations_per_second())
+    return math.ceil((_FIXED_SECONDS + seconds) / 60)
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from fopro_jax.encoders.names import are_meaningful
 from fopro_jax.errors import FoproError, counted, first_few
 from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.formats.files import write_json
-from fopro_jax.jobs.advice import advise
+from fopro_jax.jobs.advice import advise, finetuning_minutes
 from fopro_jax.jobs.copy_search import Search, search_copies
 from fopro_jax.jobs.encoding import encode_sets, load_encoder, save_encoded, with_adapted
 from fopro_jax.jobs.inputs import Sets
@@ -85,6 +85,9 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
         encoded = encode_sets(plan, [trained.encoder], sets)
         learnt = Learnt((trained.encoder,), encoded, *trained[1:])
     else:
+        if plan.method and plan.config.encoder.name == "dinov2_small":
+            time_needed = counted(finetuning_minutes(plan.config, roster), "minute")
+            logger.info("After the frozen encoders, fine-tuning takes about %s.", time_needed)
         learnt = encode_frozen(request)  # First, as it sketches each image while it is decoded.
         search = search_copies(sets, roster, plan.config.find_copies)
         learnt = learnt._replace(encoded=learnt.encoded._replace(in_scene=search.in_scene))

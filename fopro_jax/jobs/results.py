@@ -50,7 +50,9 @@ def gather_findings(
 ) -> Findings:
     (judgement, fitted, to_label), catalogue, copies = conclusion, sets.catalogue, search.copies
     names, said = sets.class_names, search.roster.answers
-    roles = np.where(encoded.readable, catalogue.roles, -1)
+    # A photo that the encoder has learnt lies in its class, however far the web is from it.
+    is_learnt = encoded.has_trained & (catalogue.roles == Role.TRUSTED)
+    roles = np.where(encoded.readable & ~is_learnt, catalogue.roles, -1)
     layout = Layout.of_sample(encoded.features, roles, judgement.labels, len(names))
     answers = {row: int(said[row]) for row in np.flatnonzero(said != NO_ANSWER).tolist()}
     why_unreadable = functools.partial(_why_unreadable, sets)

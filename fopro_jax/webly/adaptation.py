@@ -36,8 +36,8 @@ _SURVEYED, _FEWEST_SURVEYED = 192, 8  # Web files that start the prototypes: in 
 class Prior(struct.PyTreeNode):
     """What is believed of each row before training. What its shares lack of 1 is junk."""
 
-    candidates: Array  # int32[N, k]
-    shares: Array  # [N, k]
+    candidates: Array | np.ndarray  # int32[N, k]
+    shares: Array | np.ndarray  # [N, k]
 
     def of(self, rows: Array, classes: int) -> Array:
         """int[B] -> [B, C]."""
