@@ -11,6 +11,7 @@ import numpy as np
 from flask import request
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
+from fopro_jax.app.server import LOCAL_NAMES, TOO_LARGE
 from fopro_jax.app.session import Session
 from fopro_jax.app.views import View
 from fopro_jax.data.images import UnreadableImage
@@ -19,7 +20,6 @@ from fopro_jax.data.roster import OUTLIER, Role
 from fopro_jax.errors import FoproError
 from fopro_jax.review.thumbnails import thumbnail
 
-MAX_UPLOAD = 32 * 2**20
 _SIDES = {"small": 360, "large": 1600}
 _STRIP, _FOUND = 8, 24
 _HEADERS = {
@@ -35,8 +35,7 @@ mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, and 
 def create_app(session: Session, token: str, *, is_proxied: bool = False) -> flask.Flask:
     """If it `is_proxied`, as on Colab, requests come under a host name that cannot be known."""
     app = flask.Flask(__name__, static_folder="page")
-    app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD
-    app.config["TRUSTED_HOSTS"] = None if is_proxied else ["127.0.0.1", "localhost"]
+    app.config["TRUSTED_HOSTS"] = None if is_proxied else LOCAL_NAMES
     app.before_request(lambda: _admit(token, is_proxied))
     app.after_request(_add_headers)
     for kind in (FoproError, OSError, HTTPException):
@@ -148,7 +147,7 @@ def _add_headers(response: flask.Response) -> flask.Response:
 def _explain(error: Exception) -> flask.Response:
     text, status = str(error), 409
     if isinstance(error, RequestEntityTooLarge):
-        text, status = f"The limit is {MAX_UPLOAD // 2**20} MiB. Send a smaller file.", 413
+        text, status = TOO_LARGE, 413
     elif isinstance(error, HTTPException):
         text, status = error.description or error.name, error.code or 400
     return flask.Response(text.encode(errors="replace"), status, mimetype="text/plain")

@@ -1,72 +1,31 @@
-"""Starts and stops the app's server, and shows it in a notebook."""
+"""Starts the review app, and shows it in a notebook."""
 
 import html
-import logging
 import secrets
 import sys
-import threading
 from pathlib import Path
-from typing import Any
-
-import waitress
-from waitress import wasyncore
 
 from fopro_jax.accelerators import allocate_as_needed
-from fopro_jax.app.routes import MAX_UPLOAD, create_app
+from fopro_jax.app.routes import create_app
+from fopro_jax.app.server import LOOPBACK, Server
 from fopro_jax.app.session import Session
 from fopro_jax.data.sources import Source
-from fopro_jax.errors import FoproError
 
 _HEIGHT = 760
 
-# A screen of pictures always queues, which is no cause for a warning.
-logging.getLogger("waitress.queue").setLevel(logging.ERROR)
 
-
-class Review:
+class Review(Server):
     """The running app, at `url`. As a cell's last value, it shows itself in the notebook."""
 
     def __init__(self, session: Session, port: int) -> None:
         self._session, self._token = session, secrets.token_urlsafe(24)
-        self._sockets: dict[int, Any] = {}
-        app = create_app(session, self._token, is_proxied=_is_colab())
-        try:
-            self._server: Any = waitress.create_server(
-                app,
-                self._sockets,
-                host="127.0.0.1",
-                port=port,
-                threads=8,
-                max_request_body_size=2 * MAX_UPLOAD,
-            )
-        except OSError as error:
-            wasyncore.close_all(self._sockets)
-            raise FoproError(
-                f"Cannot listen on port {port}: {error.strerror}. Choose another --port."
-            ) from error
-        self.port = int(self._server.effective_port)
-        self.url = f"http://127.0.0.1:{self.port}/?token={self._token}"
-        self._thread = threading.Thread(target=self._server.run, name="review", daemon=True)
-        self._thread.start()
-
-    def wait(self) -> None:
-        """Blocks until it is closed or interrupted."""
-        while self._thread.is_alive():
-            self._thread.join(1)  # On Windows, Ctrl-C cannot end a wait that has no limit.
+        super().__init__(create_app(session, self._token, is_proxied=_is_colab()), port)
+        self.url = f"http://{LOOPBACK}:{self.port}/?token={self._token}"
 
     def close(self) -> None:
         """Stops the server, and returns once answers that were applied are in the model."""
-        if self._thread.is_alive():
-            self._server.task_dispatcher.shutdown()
-            self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._sockets))
-            self._thread.join()
+        super().close()
         self._session.close()
-
-    def __enter__(self) -> "Review":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"Review({self.url!r})"
@@ -106,8 +65,6 @@ def open_review(
         port: On 127.0.0.1. By default, a free one.
         web: Where the run's web images are, if they have moved. Likewise the others.
     """
-    if not 0 <= port < 2**16:
-        raise FoproError(f"There is no port {port}. Choose one from 1024 to 65535.")
     allocate_as_needed()
     given = {"web": web, "real": real, "unlabelled": unlabelled, "test": test, "web_test": web_test}
     moved = {name: source for name, source in given.items() if source is not None}

@@ -2,14 +2,15 @@
 
 import argparse
 import json
+from pathlib import Path
 
-from fopro_jax.cli.options import Commands, add_run, add_source, source
+from fopro_jax.cli.options import Commands, add_source, source
 from fopro_jax.cli.results import describe_accuracy
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("evaluate", help="score a trained run on labelled photos")
-    add_run(parser)
+    parser.add_argument("run_folder", metavar="RUN", help="a finished run, or its exported .onnx")
     add_source(parser, "test", "test photos, one folder per class", required=True)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=run)
@@ -17,8 +18,15 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fopro_jax.model.classifier import load
+    from fopro_jax.model.export import needing_onnx
 
-    result = load(args.run_folder).evaluate(source(args, "test"))
+    path, test = Path(args.run_folder).expanduser(), source(args, "test")
+    if path.suffix.lower() == ".onnx" and not path.is_dir():
+        with needing_onnx():
+            from fopro_jax.model.to_onnx.scoring import evaluate_file
+        result = evaluate_file(path, test)
+    else:
+        result = load(path).evaluate(test)
     if args.json:
         print(json.dumps(result))
         return

@@ -23,6 +23,7 @@ COMMAND_MODULES = [
     "review",
     "evaluate",
     "predict",
+    "serve",
     "add_class",
     "edit",
     "export",

@@ -23,7 +23,7 @@ from fopro_jax.features.products import Made, Open, Product, Run, make_products
 from fopro_jax.formats.value_cache import ValueCache
 from fopro_jax.progress import progress_bar
 
-# A set; or a list of files, PIL images and arrays.
+# A set; or a list of files, their bytes, PIL images and arrays.
 Images = ImageSet | Sequence[Any]
 Values = list[bytes] | UnreadableImage  # Of one image, by product. b"" is one that is not there.
 
@@ -203,6 +203,7 @@ def _opener(images: Images) -> Open:
 
     def open_row(row: int) -> Picture:
         one = images[row]
-        return Picture(read_file(one) if isinstance(one, Path) else to_rgb(one))
+        one = read_file(one) if isinstance(one, Path) else one
+        return Picture(one if isinstance(one, bytes) else to_rgb(one))
 
     return open_row

@@ -174,7 +174,7 @@ def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: 
         )
         for name, images in sets.tests.items():
             own = hosts.own_images(images)
-            top = top_classes(model, own, model.run(own, "Encoding test photos"))
+            top = top_classes(own, model.run(own, "Encoding test photos"))
             tops[name] = hosts.all_rows(top, len(images))
     if not hosts.is_first():
         return

@@ -27,8 +27,9 @@ from fopro_jax.model.storage import load_model, save_model
 
 logger = logging.getLogger(__name__)
 
-# A file, a folder, a PIL image or an array; or a sequence or a batch of them.
+# A file, its bytes or stream, a folder, a PIL image or an array; or a sequence or a batch of them.
 Images = Any
+Buffer = bytes | bytearray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Classifier:
         """Names each image, in order.
 
         Args:
-            images: Files, folders, PIL images or arrays [H, W, 3]: one, or any number.
+            images: Files, their bytes or streams, folders, PIL images or arrays [H, W, 3]: one, or
+                any number.
             unknown: Whether an image may be of no known class.
             top: How many classes to rank in each prediction's `top`.
         """
@@ -107,7 +109,7 @@ class Classifier:
         images = open_source(test, self.class_names)
         seen = self.seen()
         outputs = self.model.run(images, "Encoding test photos", also=seen.needs)
-        top = top_classes(self.model, images, outputs)
+        top = top_classes(images, outputs)
         summary = Evaluation(images, top, seen.among(images)).summary()
         if "accuracy" not in summary:
             raise FoproError(
@@ -131,7 +133,9 @@ class Classifier:
         photos, readable = [], []
         for item, output in zip(items, self._run(items, "Encoding photos"), strict=True):
             if isinstance(output, UnreadableImage):
-                logger.warning("Skipping %s: %s.", item, output)
+                logger.warning(
+                    "Skipping %s: %s.", item if isinstance(item, Path) else "one", output
+                )
             else:
                 photos.append(output.features)
                 readable.append(item)
@@ -191,19 +195,25 @@ def _listed(images: Images) -> list[Any]:
     """One item per image. Folders are opened."""
     if hasattr(images, "shape") and getattr(images.dtype, "kind", "") not in ("O", "U"):
         return split_batch(images)
+    is_one = isinstance(images, str | os.PathLike | Image.Image | Buffer) or hasattr(images, "read")
     items: list[Any] = []
-    for image in [images] if isinstance(images, str | os.PathLike | Image.Image) else images:
-        if isinstance(image, Image.Image):
-            image.load()  # Pillow reads lazily, which threads must not do at once.
-        items += (
-            find_images([os.fspath(image)]) if isinstance(image, str | os.PathLike) else [image]
-        )
+    for image in [images] if is_one else images:
+        if isinstance(image, str | os.PathLike):
+            items += find_images([os.fspath(image)])
+        elif hasattr(image, "read"):
+            if isinstance(image, io.TextIOBase):
+                raise FoproError("That file is open as text. Open it with the mode 'rb'.")
+            items.append(image.read())
+        else:
+            if isinstance(image, Image.Image):
+                image.load()  # Pillow reads lazily, which threads must not do at once.
+            items.append(bytes(image) if isinstance(image, Buffer) else image)
     return items
 
 
 def _as_file(item: Any) -> bytes:
-    if isinstance(item, Path):
-        return read_file(item)
+    if isinstance(item, Path | bytes):
+        return item if isinstance(item, bytes) else read_file(item)
     stream = io.BytesIO()
     to_rgb(item).save(stream, "BMP")
     return stream.getvalue()

@@ -12,7 +12,7 @@ from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.intervals import wilson
-from fopro_jax.model.model import Model, Output
+from fopro_jax.model.model import Output
 
 logger = logging.getLogger(__name__)
 
@@ -74,11 +74,9 @@ class Evaluation:
         return (self.top[:, 0] != UNREADABLE) & ~self.has_trained
 
 
-def top_classes(
-    model: Model, images: ImageSet, outputs: Iterable[Output | UnreadableImage]
-) -> np.ndarray:
+def top_classes(images: ImageSet, outputs: Iterable[Output | UnreadableImage]) -> np.ndarray:
     """`Evaluation.top`, from the model's outputs for these images."""
-    top = np.full((len(images), min(5, len(model.class_names))), UNREADABLE, np.int32)
+    top = np.full((len(images), min(5, len(images.class_names))), UNREADABLE, np.int32)
     for row, output in enumerate(outputs):
         if isinstance(output, UnreadableImage):
             logger.warning("%s: skipping %s: %s.", images.origin, images.paths[row], output)

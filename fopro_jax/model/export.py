@@ -1,7 +1,9 @@
 """Writes a model as one file that runs without this package: ONNX, or `jax.export`."""
 
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -45,14 +47,21 @@ def write_export(model: Model, file: str | Path, size: str) -> None:
         partial.write_bytes(content)
 
 
-def _as_onnx(model: Model, size: str) -> bytes:
+@contextlib.contextmanager
+def needing_onnx() -> Iterator[None]:
+    """For imports from `to_onnx`."""
     try:
-        from fopro_jax.model.to_onnx.conversion import to_onnx
+        yield
     except ModuleNotFoundError as error:
         raise FoproError(
-            f"Writing ONNX needs the `onnx` extra, and {error.name} is not installed. Run "
+            f"ONNX needs the `onnx` extra, and {error.name} is not installed. Run "
             "`pip install onnx onnxruntime`."
         ) from error
+
+
+def _as_onnx(model: Model, size: str) -> bytes:
+    with needing_onnx():
+        from fopro_jax.model.to_onnx.conversion import to_onnx
     model = model.with_first_encoder() if size == "small" else model
     return to_onnx(model, size, notice(model))
 

@@ -9,6 +9,13 @@ import onnxruntime
 from fopro_jax.cpu import usable_cores
 
 
+def open_session(serialised: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores(16)
+    options.log_severity_level = 3  # Errors only.
+    return onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
+
+
 def run(
     model: onnx.ModelProto, tensors: Sequence[str], batches: Iterable[np.ndarray]
 ) -> list[list[np.ndarray]]:
@@ -17,9 +24,6 @@ def run(
     model.graph.output.extend(onnx.ValueInfoProto(name=x) for x in tensors if x not in outputs)
     serialised = model.SerializeToString()
     del model.graph.output[len(outputs) :]
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores(16)
-    options.log_severity_level = 3  # Errors only.
-    session = onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
+    session = open_session(serialised)
     results = [session.run(tensors, {"images": images}) for images in batches]
     return [list(values) for values in zip(*results, strict=True)]
