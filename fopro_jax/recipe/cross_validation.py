@@ -14,7 +14,8 @@ from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.classifier import Statistics, domain_shift, familiarity, sources, with_photos
 from fopro_jax.recipe.constants import ALPHA, FEW, FOLDS, MANY, NEAR_COPY, ROUNDS
 from fopro_jax.recipe.fitting import is_gain
-from fopro_jax.recipe.rows import Photos
+from fopro_jax.recipe.rows import Photos, Rows
+from fopro_jax.recipe.streaming import read
 from fopro_jax.vectors import is_nonzero
 
 
@@ -65,12 +66,19 @@ def held_out(known: Statistics, photos: Photos, folds: np.ndarray) -> tuple[np.n
     return found, images[np.arange(len(folds)), photos.labels] > 0
 
 
-def into_folds(photos: Photos) -> tuple[Photos, np.ndarray]:
-    """The photos, of which near copies share their weight, and int[S]: their folds."""
-    groups = near_copies(photos)
+def prepare_trial(rows: Rows, used: np.ndarray) -> Trial:
+    """Of the trusted photos at these places among the rows."""
+    photos = Photos.trusted(read(rows.features, used), rows.stated_labels[used])
+    # An adapted encoder draws the photos that it has learnt together, as if they were copies.
+    groups = near_copies(photos._replace(features=photos.features[:, : rows.frozen_width]))
     firsts = np.unique(groups, return_index=True)[1]
-    folds = ranks_in_class(firsts, photos.labels[firsts])[groups] % FOLDS
-    return photos._replace(weights=photos.weights / np.bincount(groups)[groups]), folds
+    return Trial(
+        photos=photos._replace(weights=photos.weights / np.bincount(groups)[groups]),
+        folds=ranks_in_class(firsts, photos.labels[firsts])[groups] % FOLDS,
+        is_sure=rows.is_answered[used],
+        is_typical=~rows.were_unlabelled[used],
+        is_new=~rows.has_trained[used],
+    )
 
 
 def check_photos(known: Statistics, trial: Trial) -> tuple[Statistics, Checked]:

@@ -10,10 +10,9 @@ from fopro_jax.recipe.adapted import weigh_encoder, with_all_photos
 from fopro_jax.recipe.classifier import Statistics, discounted, to_head
 from fopro_jax.recipe.cross_validation import (
     Checked,
-    Trial,
     check_photos,
-    into_folds,
     mismatched_classes,
+    prepare_trial,
 )
 from fopro_jax.recipe.estimate import Estimate, estimate_accuracy
 from fopro_jax.recipe.fitting import fit_web
@@ -59,14 +58,7 @@ def learn(
     web, pool, stated = rows.of(Role.WEB), rows.of(Role.UNLABELLED), rows.stated_labels
     used = np.flatnonzero(rows.counts & (rows.roles == Role.TRUSTED) & (stated != OUTLIER))
     used = used[np.sort(draw_per_class(stated[used], max(_MOST_PHOTOS // rows.classes, 4), 0))]
-    photos = Photos.trusted(read(rows.features, used), stated[used])
-    is_sure, is_typical = rows.is_answered[used], ~rows.were_unlabelled[used]
-    # An adapted encoder draws the photos that it has learnt together, as if they were copies.
-    is_adapted = rows.has_trained.any()
-    frozen_width = sum(rows.widths[:-1] if is_adapted else rows.widths)
-    shared, folds = into_folds(photos._replace(features=photos.features[:, :frozen_width]))
-    shared = photos._replace(weights=shared.weights)
-    trial = Trial(shared, folds, is_sure, is_typical, ~rows.has_trained[used])
+    photos, _, is_sure, is_typical, _ = trial = prepare_trial(rows, used)
     regression, mismatched = fit_regression(web, photos.features), {}
 
     beliefs = Beliefs.settled(web.labels, web.stated_labels if labels is None else labels)
@@ -90,8 +82,8 @@ def learn(
     priors = np.log(np.maximum(class_weights / max(class_weights.mean(), 1e-30), 1e-30))
     unaided = fit_web(regression, web, beliefs, names)._replace(log_priors=priors)
     unaided = unaided._replace(blanks=encoded.blanks.reshape(-1, names.shape[1]))
-    weighed = unaided
-    if is_adapted:
+    weighed, frozen_width = unaided, rows.frozen_width
+    if is_adapted := rows.has_trained.any():
         weight = weigh_encoder(unaided, trial, frozen_width, encoded.had_room)
         weighed = discounted(unaided, frozen_width, weight)
     known, checked = check_photos(weighed, trial)

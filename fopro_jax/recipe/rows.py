@@ -94,6 +94,11 @@ class Rows:
         return self.take(self.roles == role)
 
     @property
+    def frozen_width(self) -> int:
+        """The channels before those of an encoder that has trained on the images."""
+        return sum(self.widths[:-1] if self.has_trained.any() else self.widths)
+
+    @property
     def teaches(self) -> np.ndarray:
         """bool[N]: the rows that count, and those that the user has said are of no class."""
         return self.counts | (self.answers == OUTLIER)

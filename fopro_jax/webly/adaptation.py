@@ -76,8 +76,8 @@ class Adaptation(Method):
         self.start, self.prior = backbone.start, prior
         self.early_roster = dataclasses.replace(roster, included=roster.included & ~held_out)
         self.joining_step = round(config.adapt.hold_out_until * self.total_steps)
-        samplers = map(self.sampler_of, (self.early_roster, roster))
-        self.sampler = Switch(next(samplers), next(samplers), self.joining_step)
+        early, late = self.sampler_of(self.early_roster), self.sampler_of(roster)
+        self.sampler = Switch(early, late, self.joining_step)
 
     def init(self, key: Array, encoder: Variables) -> TrainState:
         """`encoder` is whole. `anchor` fills in what is zero here."""
@@ -201,7 +201,7 @@ class Adaptation(Method):
         settings, adapt, past = self.config.fopro, self.config.adapt, state.memory
         logits = embeddings @ unit(params["classifier"]["vectors"]).T / settings.temperature
         similarities = embeddings @ past.prototypes.T
-        relations = similarities / settings.temperature
+        relations = stop_gradient(similarities) / settings.temperature
         if "relation" in params:
             relations += heads.relation(
                 params["relation"], stop_gradient(embeddings), past.prototypes
@@ -215,8 +215,7 @@ class Adaptation(Method):
         weights = batch.valid * self.class_weights(beliefs.argmax(-1))
         each = {"classification": optax.softmax_cross_entropy(logits, targets)}
         if "relation" in params:
-            own = relations - (similarities - stop_gradient(similarities)) / settings.temperature
-            each["relation"] = optax.softmax_cross_entropy(own, targets)
+            each["relation"] = optax.softmax_cross_entropy(relations, targets)
         if keys is not None:
             labels, margins = beliefs.argmax(-1), settings.margin * batch.trusted
             each["prototype"] = (adapt.contrast * beliefs.max(-1)) * losses.margin_cross_entropy(

@@ -23,12 +23,16 @@ def class_scores(logits: Array, similarities: Array, temperatures: Array, beta: 
 
 
 def posterior(prior: Array, scores: Array, power: Array) -> Array:
-    """A soft Eq 11: q is proportional to prior * softmax(scores)^power, and keeps the prior's sum.
+    """A soft Eq 11: q_c is proportional to prior_c (C softmax(scores)_c)^power.
 
-    prior [B, C], scores [B, C], power [B] -> [B, C]. What that sum lacks of 1 is junk.
+    What a row lacks of 1 is junk, which expects every class alike and so has the factor 1.
+    prior [B, C], scores [B, C], power [B] -> [B, C].
     """
-    total = prior.sum(axis=-1, keepdims=True)
-    return total * jax.nn.softmax(jnp.log(prior + 1e-6 * total + 1e-30) + power[:, None] * scores)
+    junk = jnp.maximum(1 - prior.sum(axis=-1, keepdims=True), 0)
+    joint = (prior + 1e-6 * (1 - junk)) * (prior.shape[-1] * jax.nn.softmax(scores)) ** power[
+        :, None
+    ]
+    return joint / (joint.sum(axis=-1, keepdims=True) + junk + 1e-30)
 
 
 def correct_labels(labels: Array, scores: Array, verified: Array, gamma: float) -> Array:

@@ -28,11 +28,12 @@ def test_the_formulas_row_by_row(seed):
     beliefs = np.asarray(correction.posterior(prior, scores, power))
     targets = losses.smoothed_targets(beliefs, 0.1, 0.3)
     for row in range(7):
-        joint = prior[row] * (np.exp(scores[row]) / np.exp(scores[row]).sum()) ** power[row]
-        junk = 1 - prior[row].sum()
-        np.testing.assert_allclose(beliefs[row], (1 - junk) * joint / joint.sum(), atol=1e-4)
-        smoothed = 0.9 * joint / joint.sum() + 0.1 / 4
-        np.testing.assert_allclose(targets[row], (1 - junk) * smoothed + 0.3 * junk / 4, atol=1e-4)
+        chances = np.exp(scores[row]) / np.exp(scores[row]).sum()
+        joint = np.append(prior[row] * (chances / 0.25) ** power[row], 1 - prior[row].sum())
+        *shares, junk = joint / joint.sum()
+        np.testing.assert_allclose(beliefs[row], shares, atol=1e-4)
+        smoothed = 0.9 * np.array(shares) + 0.1 * (1 - junk) / 4
+        np.testing.assert_allclose(targets[row], smoothed + 0.3 * junk / 4, atol=1e-4)
 
 
 def test_prototypes_move_as_in_the_paper_when_each_class_has_one_sure_key():
