@@ -12,7 +12,8 @@ import pytest
 
 import fopro_jax
 from fopro_jax.app.asking import worth_asking
-from fopro_jax.app.server import MAX_UPLOAD, create_app
+from fopro_jax.app.routes import create_app
+from fopro_jax.app.server import MAX_UPLOAD
 from fopro_jax.app.session import Session
 from fopro_jax.app.views import REASONS, View
 from fopro_jax.cli.main import main
