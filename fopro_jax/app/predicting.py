@@ -8,12 +8,13 @@ import flask
 from flask import request
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
-from fopro_jax.app.server import LOCAL_NAMES, TOO_LARGE
+from fopro_jax.app.server import LOCAL_NAMES, MAX_UPLOAD, TOO_LARGE
 from fopro_jax.model.classifier import Classifier
 
 
 def create_app(classifier: Classifier, host: ipaddress.IPv4Address) -> flask.Flask:
     app, computing = flask.Flask(__name__, static_folder=None), threading.Lock()
+    app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD
     # Under a name of its own, a web page could otherwise read the answers of a local server.
     app.config["TRUSTED_HOSTS"] = [str(host), *LOCAL_NAMES] if host.is_loopback else None
 

@@ -11,7 +11,7 @@ import numpy as np
 from flask import request
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
-from fopro_jax.app.server import LOCAL_NAMES, TOO_LARGE
+from fopro_jax.app.server import LOCAL_NAMES, MAX_UPLOAD, TOO_LARGE
 from fopro_jax.app.session import Session
 from fopro_jax.app.views import View
 from fopro_jax.data.images import UnreadableImage
@@ -35,6 +35,7 @@ mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, and 
 def create_app(session: Session, token: str, *, is_proxied: bool = False) -> flask.Flask:
     """If it `is_proxied`, as on Colab, requests come under a host name that cannot be known."""
     app = flask.Flask(__name__, static_folder="page")
+    app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD
     app.config["TRUSTED_HOSTS"] = None if is_proxied else LOCAL_NAMES
     app.before_request(lambda: _admit(token, is_proxied))
     app.after_request(_add_headers)

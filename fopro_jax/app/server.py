@@ -25,7 +25,6 @@ class Server:
     def __init__(self, app: flask.Flask, port: int, host: str = LOOPBACK) -> None:
         if not 0 <= port < 2**16:
             raise FoproError(f"There is no port {port}. Choose one from 1024 to 65535.")
-        app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD
         self._sockets: dict[int, Any] = {}
         try:
             self._server: Any = waitress.create_server(
