@@ -102,13 +102,15 @@ def check_photos(known: Statistics, trial: Trial) -> tuple[Statistics, Checked]:
         source_weights = label_noise.fit_weights(found, likelihoods, counts, known.source_weights)
         rate = (weights @ (1 - right) + MANY * ALPHA) / (weights.sum() + MANY)
 
-    # What the web files say of known photos counts as one more of them.
+    # What the web files say of known photos counts as one more of them, or as that share of one
+    # which the new photos are of all.
     logits, is_kept = found @ source_weights, right >= 0.5
     values = familiarity(found, known.web.name_levels)
     values = values[np.arange(len(labels)), logits.argmax(axis=1)]
     counts = weights * (is_scored & is_typical & is_kept)
-    mean = (counts @ values + known.known_mean) / (counts.sum() + 1)
-    variance = (counts @ (values - mean) ** 2 + known.known_deviation**2) / (counts.sum() + 1)
+    prior = is_new.mean() if is_new.any() else 1
+    mean = (counts @ values + prior * known.known_mean) / (total := counts.sum() + prior)
+    variance = (counts @ (values - mean) ** 2 + prior * known.known_deviation**2) / total
     known = known._replace(
         photos=photos.take(is_kept),
         source_weights=source_weights,
