@@ -72,10 +72,6 @@ class Roster:
             included=self.included & (answers != OUTLIER),
         )
 
-    def take(self, chosen: np.ndarray) -> "Roster":
-        columns = ("given", "answers", "labels", "roles", "included")
-        return dataclasses.replace(self, **{name: getattr(self, name)[chosen] for name in columns})
-
     def __len__(self) -> int:
         return len(self.labels)
 

@@ -212,8 +212,10 @@ def _listed(images: Images) -> list[Any]:
 
 
 def _as_file(item: Any) -> bytes:
-    if isinstance(item, Path | bytes):
-        return item if isinstance(item, bytes) else read_file(item)
+    if isinstance(item, bytes):
+        return item
+    if isinstance(item, Path):
+        return read_file(item)
     stream = io.BytesIO()
     to_rgb(item).save(stream, "BMP")
     return stream.getvalue()

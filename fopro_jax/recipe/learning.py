@@ -58,7 +58,8 @@ def learn(
     web, pool, stated = rows.of(Role.WEB), rows.of(Role.UNLABELLED), rows.stated_labels
     used = np.flatnonzero(rows.counts & (rows.roles == Role.TRUSTED) & (stated != OUTLIER))
     used = used[np.sort(draw_per_class(stated[used], max(_MOST_PHOTOS // rows.classes, 4), 0))]
-    photos, _, is_sure, is_typical, _ = trial = prepare_trial(rows, used)
+    trial = prepare_trial(rows, used)
+    photos = trial.photos
     regression, mismatched = fit_regression(web, photos.features), {}
 
     beliefs = Beliefs.settled(web.labels, web.stated_labels if labels is None else labels)
@@ -71,7 +72,7 @@ def learn(
             logits = to_head(as_given).logits(photos.features)
             logits -= logits.mean(axis=0) * (len(np.unique(photos.labels)) == rows.classes)
             has_folder = as_given.web.files[photos.labels] > 0
-            if not is_sure.any():
+            if not trial.is_sure.any():
                 mismatched = mismatched_classes(logits[has_folder], photos.labels[has_folder])
         beliefs = judge_files(
             regression, web, believed, names, np.float32(scale) * encoded.unwanted
@@ -92,7 +93,7 @@ def learn(
         none = web.take(slice(0))
         no_beliefs = Beliefs.settled(none.labels, none.labels)
         without_web = fit_web(fit_regression(none, photos.features), none, no_beliefs, names)
-        estimate = estimate_accuracy(known, without_web, checked, is_typical)
+        estimate = estimate_accuracy(known, without_web, checked, trial.is_typical)
         if estimate and is_adapted:
             estimate = with_all_photos(estimate, unaided, trial, checked, frozen_width)
 

@@ -20,6 +20,7 @@ class Encoded(NamedTuple):
         unwanted: [U, D].
         blanks: [any, D], of frames that show nothing.
         text_logits: The scale and the bias that make a logit of a cosine with a text.
+        had_room: Whether the frozen encoders left an adapted one room to gain.
     """
 
     features: Features
@@ -66,7 +67,6 @@ class Rows:
         were_unlabelled: bool[N]. Those that are now trusted may have been chosen for being hard.
         in_scene: bool[N], the frames of a scene that several classes share. None of them is junk.
         has_trained: bool[N], the images that the last encoder had trained on when it encoded them.
-        had_room: Whether the encoders before it left it room to gain.
     """
 
     features: Features

@@ -29,9 +29,8 @@ def posterior(prior: Array, scores: Array, power: Array) -> Array:
     prior [B, C], scores [B, C], power [B] -> [B, C].
     """
     junk = jnp.maximum(1 - prior.sum(axis=-1, keepdims=True), 0)
-    joint = (prior + 1e-6 * (1 - junk)) * (prior.shape[-1] * jax.nn.softmax(scores)) ** power[
-        :, None
-    ]
+    ratios = prior.shape[-1] * jax.nn.softmax(scores)
+    joint = (prior + 1e-6 * (1 - junk)) * ratios ** power[:, None]
     return joint / (joint.sum(axis=-1, keepdims=True) + junk + 1e-30)
 
 

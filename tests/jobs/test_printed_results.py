@@ -49,7 +49,8 @@ def test_no_line_says_more_than_the_figures_do(colours, tmp_path, capsys):
     capsys.readouterr()
     print_result(metrics, tmp_path)
     printed = capsys.readouterr().out
-    assert "Test accuracy: 100.0% on 24 images\n" in printed and "did not help" not in printed
+    assert "Test accuracy: 100.0% on 24 images\n" in printed
+    assert printed.count("help") == printed.count("likely to help.") == 1
     assert "mean probability of the right class): 'red' 0.71\n" in printed
     (line,) = (line for line in printed.splitlines() if "'blue'" in line)
     assert "Check" in line and "--names" in line
