@@ -1,6 +1,6 @@
 """`--config finetune` beside the default, from images. See tasks.py for tasks.
 
-python -m benchmarks.finetuning TASK... [--shots 0 4 16] [--strangers DIR] [--set KEY=VALUE...]
+python -m benchmarks.finetuning TASK... [--shots 0 4 16] [--strangers TASK...] [--set KEY=VALUE...]
 
 `--set` changes the fine-tune, for an ablation. Each row trains once, which takes minutes.
 """
@@ -62,18 +62,21 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", type=Path)
     parser.add_argument("--shots", nargs="+", type=int, default=[4])
-    parser.add_argument("--strangers", type=Path, help="class folders of another task's photos")
+    parser.add_argument("--strangers", nargs="+", type=Path, default=[], help="other tasks")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     cache_compilations()
     logging.getLogger("fopro_jax").setLevel(logging.WARNING)
-    files = sorted(args.strangers.glob("*/*")) if args.strangers else []
-    files, changes = files[:: 1 + len(files) // _STRANGERS], dict(x.split("=") for x in args.set)
+    changes = dict(x.split("=") for x in args.set)
     header(
         *("Task", "K", "Accuracy, default / finetune", "Estimate", "F1", "Right files flagged"),
         *("Calibration error", "Strangers unknown", "Advice", "Time after the default"),
     )
     for task in args.tasks:
+        others = [sorted(x.glob("test/*/*")) for x in args.strangers if x != task]
+        files = [
+            file for one in others for file in one[:: 1 + len(one) * len(others) // _STRANGERS]
+        ]
         for shots in args.shots:
             with tempfile.TemporaryDirectory() as folder:
                 compare(task, shots, changes, files, Path(folder, "run"))

@@ -79,6 +79,7 @@ def get_config() -> ConfigDict:
     # Where FoPro adapts an encoder for the recipe. configs/finetune.py has the rest.
     config.adapt = adapt = ConfigDict()
     adapt.image_size = 112  # Of the crops that it trains on. It then encodes at `image_size`.
+    adapt.frozen_prior = 1.0  # The frozen encoders' share in a label. The folder has the rest.
     adapt.correction = 1.0  # The power of the network's opinion in a label. 0 keeps the prior.
     adapt.warm_up = 0.33  # The share of the steps over which that power rises.
     adapt.smoothing = 0.1

@@ -19,23 +19,29 @@ def register(commands: Commands) -> None:
     add("--links", metavar="DIR", help="the cleaned images, as class folders of symbolic links")
     add("--copies", metavar="DIR", help="the cleaned images, as class folders of copies")
     add("--model", metavar="FILE", help="the model, as FILE.onnx, or as FILE.jax for jax.export")
-    parser.add_argument(
-        "--size",
-        help="of an ONNX model: full (the default), or small for under 50 MB",
-    )
+    add("--page", metavar="DIR", help="a static page that classifies the camera, or a photo")
+    add = parser.add_argument
+    add("--size", help="of an ONNX model: full, or small for under 50 MB")
+    add("--runtime", metavar="FILE", help="for --page: onnxruntime-web's .tgz, if you have no npm")
     add_source(parser, "web", "the run's web files, if they have moved")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.model is not None:
-        from fopro_jax.model.classifier import load
+    from fopro_jax.model.classifier import load
 
+    if args.page is not None:
+        load(args.run_folder).export_page(args.page, size=args.size, runtime=args.runtime)
+        print(f"Open {Path(args.page, 'index.html')}, or put the folder on a web server.")
+        return
+    if args.runtime is not None:
+        raise FoproError("--runtime is for --page. Leave it out.")
+    if args.model is not None:
         load(args.run_folder).export(args.model, size=args.size or "full")
         print(f"Wrote {args.model} ({Path(args.model).expanduser().stat().st_size / 1e6:.1f} MB).")
         return
     if args.size is not None:
-        raise FoproError("--size is for --model FILE.onnx. Leave it out.")
+        raise FoproError("--size is for --model FILE.onnx and --page. Leave it out.")
     from fopro_jax.jobs.export_cleaned import FORMS, export_cleaned
 
     form = next(form for form in FORMS if getattr(args, form) is not None)

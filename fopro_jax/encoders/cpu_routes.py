@@ -6,13 +6,14 @@ Accelerators and exports get XLA's own operations. All routes compute the same f
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+_Pair = tuple[jax.Array, jax.Array]
 _IS_PORTABLE = contextvars.ContextVar("is_portable", default=False)
 
 
@@ -26,8 +27,12 @@ def portable() -> Iterator[None]:
         _IS_PORTABLE.reset(token)
 
 
+def is_portable() -> bool:
+    return _IS_PORTABLE.get()
+
+
 def _takes_cpu_routes() -> bool:
-    return jax.default_backend() == "cpu" and not _IS_PORTABLE.get()
+    return jax.default_backend() == "cpu" and not is_portable()
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -43,10 +48,47 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 
 def _xla_convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    padding = [(len(kernel) // 2,) * 2] * 2
     return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        *(x, kernel, (stride, stride), [(len(kernel) // 2,) * 2] * 2),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=x.shape[-1] // kernel.shape[2],
     )
+
+
+def convolve_depthwise(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """As `convolve`, with a kernel [K, K, 1, I] that keeps the channels apart."""
+    route = _shifted_sum if _takes_cpu_routes() else _xla_convolve
+    return route(x, kernel, stride)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _shifted_sum(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    return _weigh_windows(_pad(x, len(kernel) // 2), kernel, stride)
+
+
+def _weigh_windows(padded: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    # Left alone, XLA would compute the input again for each shift.
+    windows = _windows(jax.lax.optimization_barrier(padded), len(kernel), stride)
+    taps = kernel.reshape(len(windows), -1)
+    return jax.lax.optimization_barrier(sum(x * taps[k] for k, x in enumerate(windows)))
+
+
+def _shifted_forward(x: jax.Array, kernel: jax.Array, stride: int) -> tuple[jax.Array, _Pair]:
+    return _shifted_sum(x, kernel, stride), (x, kernel)
+
+
+def _shifted_backward(stride: int, operands: _Pair, upstream: jax.Array) -> _Pair:
+    """JAX's own gradient would pad a copy of `upstream` for each shift."""
+    (x, kernel), upstream = operands, jax.lax.optimization_barrier(upstream)
+    margin = len(kernel) // 2
+    margins = [(margin, margin + (side - 1) % stride, stride - 1) for side in x.shape[1:3]]
+    spread = jax.lax.pad(upstream, jnp.zeros((), x.dtype), [(0, 0, 0), *margins, (0, 0, 0)])
+    windows = _windows(jax.lax.optimization_barrier(_pad(x, margin)), len(kernel), stride)
+    taps = jnp.stack([jnp.sum(window * upstream, axis=(0, 1, 2)) for window in windows])
+    return _weigh_windows(spread, kernel[::-1, ::-1], 1), taps.reshape(kernel.shape)
+
+
+_shifted_sum.defvjp(_shifted_forward, _shifted_backward)
 
 
 def _windows(padded: jax.Array, size: int, stride: int) -> list[jax.Array]:

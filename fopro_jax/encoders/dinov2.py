@@ -14,7 +14,8 @@ import jax.numpy as jnp
 
 from fopro_jax.encoders import transformer
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.transformer import INIT, NORM_EPSILON, Layer
+from fopro_jax.encoders.operators import exact_gelu, layer_norm
+from fopro_jax.encoders.transformer import INIT, Layer
 
 PATCH_SIZE = 14
 _TRAINED_GRID = 37  # The position embeddings are stored for 518 px.
@@ -48,15 +49,13 @@ def _embed(images: jax.Array, groups: BatchGroups | None, *, width: int) -> jax.
     return _Tokens(name="tokens")(patches).astype(images.dtype)
 
 
-def gelu(x: jax.Array) -> jax.Array:
-    """The exact GELU. jax.nn.gelu goes through erfc, which takes three times as long on a CPU."""
-    return (0.5 * x * (1 + jax.lax.erf(x.astype(jnp.float32) * 0.5**0.5))).astype(x.dtype)
+def _standardize(x: jax.Array) -> jax.Array:
+    return layer_norm(x, jnp.ones(x.shape[-1:]), jnp.zeros(x.shape[-1:]))
 
 
 def _patch_mean(tokens: jax.Array) -> jax.Array:
     """[B, T, W] -> [B, 1, W]: the mean patch, after the final norm but for its scale and bias."""
-    patches = jax.nn.standardize(tokens[:, 1:].astype(jnp.float32), epsilon=NORM_EPSILON)
-    return patches.mean(axis=1, keepdims=True).astype(tokens.dtype)
+    return _standardize(tokens[:, 1:]).mean(axis=1, keepdims=True).astype(tokens.dtype)
 
 
 def _middle_layer(
@@ -73,8 +72,7 @@ class _FinalNorm(nn.Module):
     def __call__(self, class_token: jax.Array, summaries: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, class_token.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, class_token.shape[-1:])
-        class_token = jax.nn.standardize(class_token.astype(jnp.float32), epsilon=NORM_EPSILON)
-        return jnp.concatenate([class_token, summaries], axis=1) * scale + bias
+        return jnp.concatenate([_standardize(class_token), summaries], axis=1) * scale + bias
 
 
 def _last_layer(
@@ -119,7 +117,7 @@ class DinoV2(Encoder):
     def blocks(self) -> list[Block]:
         names = {"patches": "embeddings.patch_embeddings.projection", "tokens": "embeddings"}
         blocks = [Block(partial(_embed, width=self.width), "", names)]
-        layer = Layer(self.heads, self.hidden, gelu, scaled=True)
+        layer = Layer(self.heads, self.hidden, exact_gelu, scaled=True)
         for index in range(self.depth):
             names = {ours: f"encoder.layer.{index}.{key}" for ours, key in _LAYER_NAMES.items()}
             summaries = sum(pooled <= index for pooled in self.pooled_layers)

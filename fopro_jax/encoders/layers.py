@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from fopro_jax.encoders.base import BatchGroups, Block
-from fopro_jax.encoders.cpu_routes import convolve
+from fopro_jax.encoders.cpu_routes import convolve, convolve_depthwise
+from fopro_jax.encoders.operators import average_pool
 
 MOMENTUM = 0.1
 EPSILON = 1e-5
@@ -30,6 +31,19 @@ class Conv(nn.Module):
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         return y
+
+
+class DepthwiseConv(nn.Module):
+    """A `Conv` of each channel by itself."""
+
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.size, self.size, 1, x.shape[-1])
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape)
+        return convolve_depthwise(x, kernel.astype(x.dtype), self.stride)
 
 
 def group_moments(x: jax.Array, groups: BatchGroups) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -92,13 +106,13 @@ def conv_bn(
     return BatchNorm(name=f"bn{tag}")(x, groups)
 
 
-def average_pool(x: jax.Array) -> jax.Array:
+def mean_features(x: jax.Array) -> jax.Array:
     """float[B, H, W, C] to float32[B, C]."""
-    return x.mean((1, 2), dtype=jnp.float32)
+    return average_pool(x).reshape(x.shape[0], -1)
 
 
 def pooled(
-    blocks: list[Block], pool: Callable[[jax.Array], jax.Array] = average_pool
+    blocks: list[Block], pool: Callable[[jax.Array], jax.Array] = mean_features
 ) -> list[Block]:
     """The same blocks, with `pool` applied to the output of the last."""
     *body, last = blocks

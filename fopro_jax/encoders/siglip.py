@@ -15,13 +15,13 @@ from fopro_jax.data.augment import PixelScale
 from fopro_jax.encoders import transformer
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
 from fopro_jax.encoders.merging import Merged
+from fopro_jax.encoders.operators import tanh_gelu
 from fopro_jax.encoders.transformer import INIT, Layer
 
 # Of 196 tokens, those that the quick encoder keeps in each twelfth of its layers. Merging in the
 # first two would lose several times as much for the work that it saves.
 _QUICK_TOKENS = (196, 196, 128, 96, 72, 64, 64, 64, 64, 56, 48, 32)
 
-_GELU = partial(jax.nn.gelu, approximate=True)
 _MLP_NAMES = {"fc1": "mlp.fc1", "fc2": "mlp.fc2"}
 _LAYER_NAMES = _MLP_NAMES | {
     "norm1": "layer_norm1",
@@ -82,7 +82,7 @@ class _PackedAttention(nn.Module):
     heads: int
 
     @nn.compact
-    def __call__(self, query: jax.Array, tokens: jax.Array, sizes: jax.Array) -> jax.Array:
+    def __call__(self, query: jax.Array, tokens: jax.Array, sizes: jax.Array | None) -> jax.Array:
         width = tokens.shape[-1]
         weights = self.param("in_proj_weight", INIT, (3 * width, width)).reshape(3, width, width)
         biases = self.param("in_proj_bias", nn.initializers.zeros, (3 * width,)).reshape(3, width)
@@ -92,13 +92,15 @@ class _PackedAttention(nn.Module):
             )
             for i, x in enumerate((query, tokens, tokens))
         )
+        if sizes is None:
+            return transformer.attend(queries, keys, values).reshape(query.shape)
         affinities = transformer.affinities(queries, keys) * sizes[:, None, None]
         return transformer.mix(affinities, values).reshape(query.shape)
 
 
 def _pool(last: jax.Array | Merged, groups: BatchGroups | None, *, layer: Layer) -> jax.Array:
     """[B, T, W] -> float32[B, W]: what one learned query, the probe, finds in the tokens."""
-    tokens, sizes = last if isinstance(last, Merged) else (last, jnp.ones((1, 1)))
+    tokens, sizes = last if isinstance(last, Merged) else (last, None)
     batch, _, width = tokens.shape
     probe = Table((1, 1, width), "probe", name="probe")().astype(tokens.dtype)
     x = _PackedAttention(layer.heads, name="attention")(
@@ -129,7 +131,7 @@ class SiglipVision(Encoder):
 
     @property
     def layer(self) -> Layer:
-        return Layer(self.heads, self.hidden, _GELU)
+        return Layer(self.heads, self.hidden, tanh_gelu)
 
     @nn.nowrap
     def quick(self, size: int) -> tuple[Encoder, int]:

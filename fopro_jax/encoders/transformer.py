@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fopro_jax.encoders.cpu_routes import is_portable
 from fopro_jax.encoders.merging import Merged, choose_groups, merge
 from fopro_jax.encoders.mixed_precision import dot_general
+from fopro_jax.encoders.operators import last_softmax, layer_norm
 
 INIT = nn.initializers.normal(0.02)
-NORM_EPSILON = 1e-6
 
 
 class Layer(NamedTuple):
@@ -82,15 +83,21 @@ def has_flash_attention(dtype: jnp.dtype) -> bool:
 
 def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     """Softmax attention of query [B, Q, heads, d] over key and value [B, T, heads, d]."""
+    if is_portable():
+        return (last_softmax(_scores(query, key)) @ value.swapaxes(1, 2)).swapaxes(1, 2)
     if query.shape[1] > 1 and has_flash_attention(query.dtype):
         return _flash_attend(query, key, value)
     return mix(affinities(query, key), value)
 
 
+def _scores(query: jax.Array, key: jax.Array) -> jax.Array:
+    query, key = query.swapaxes(1, 2) * query.shape[-1] ** -0.5, key.swapaxes(1, 2)
+    return jnp.einsum("bhqd,bhtd->bhqt", query, key, preferred_element_type=jnp.float32)
+
+
 def affinities(query: jax.Array, key: jax.Array) -> jax.Array:
     """float32[B, heads, Q, T]: the weights of attention, before they are made to sum to 1."""
-    query, key = query.swapaxes(1, 2) * query.shape[-1] ** -0.5, key.swapaxes(1, 2)
-    scores = jnp.einsum("bhqd,bhtd->bhqt", query, key, preferred_element_type=jnp.float32)
+    scores = _scores(query, key)
     # With `initial`, XLA's CPU backend leaves the exponential to its own, faster, code.
     largest = scores.max(-1, keepdims=True, initial=jnp.finfo(jnp.float32).min)
     return jnp.exp(scores - jax.lax.stop_gradient(largest))
@@ -121,8 +128,17 @@ def dense(x: jax.Array, width: int, name: str) -> jax.Array:
     return nn.Dense(width, dtype=x.dtype, kernel_init=INIT, dot_general=dot_general, name=name)(x)
 
 
+class LayerNorm(nn.Module):
+    """Its result is in float32."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        return layer_norm(x, scale, self.param("bias", nn.initializers.zeros, x.shape[-1:]))
+
+
 def norm(x: jax.Array, name: str) -> jax.Array:
-    return nn.LayerNorm(epsilon=NORM_EPSILON, dtype=x.dtype, name=name)(x)
+    return LayerNorm(name=name)(x).astype(x.dtype)
 
 
 def feed_forward(x: jax.Array, kind: Layer) -> jax.Array:

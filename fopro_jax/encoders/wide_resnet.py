@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 
 from fopro_jax.encoders.base import BatchGroups, Block, Encoder
-from fopro_jax.encoders.layers import BatchNorm, Conv, average_pool
+from fopro_jax.encoders.layers import BatchNorm, Conv, mean_features
 
 _WIDTHS = (160, 320, 640)
 _UNITS_PER_STAGE = 4
@@ -26,7 +26,7 @@ def _unit(x: jax.Array, groups: BatchGroups | None, *, width: int, stride: int) 
 
 
 def _head(x: jax.Array, groups: BatchGroups | None) -> jax.Array:
-    return average_pool(nn.relu(BatchNorm(name="bn1")(x, groups)))
+    return mean_features(nn.relu(BatchNorm(name="bn1")(x, groups)))
 
 
 class WideResNet(Encoder):

@@ -17,6 +17,7 @@ from fopro_jax.cpu import LITTLE_SCRATCH, WIDE_VECTORS, supported
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.views import FixedView
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
+from fopro_jax.encoders.mixed_precision import mixed_precision
 from fopro_jax.encoders.registry import create_encoder, encoder_spec, nearest_image_size
 from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.errors import explaining_memory
@@ -172,7 +173,7 @@ def _compile(
     on_cpu, largest = jax.default_backend() == "cpu", float(jnp.finfo(dtype).max)
 
     def encode(variables: Variables, images: jax.Array) -> jax.Array:
-        with products(precision):
+        with products(precision), mixed_precision(precision):
             outputs: Any = module.apply(variables, module.normalize(images), stop=stop)
         return jnp.clip(outputs.astype(jnp.float32), -largest, largest).astype(dtype)
 

@@ -127,7 +127,7 @@ def adapt(request: Request, frozen: Learnt, search: Search, folder: Path) -> Lea
         sets.check_usable(search.roster, encoded.readable, encoded.names.any(axis=1))
         priors, fitted = concluding.start_training(encoded, search.roster, search.pictures)
         _check_photos_match(fitted, sets.class_names)
-        return priors
+        return priors.tempered(search.roster, plan.config.adapt.frozen_prior)
 
     # Hosts round differently, and would hang if they trained on different rows.
     priors = Priors(*map(np.asarray, hosts.arrays_from_first(judge)))

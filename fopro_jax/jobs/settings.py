@@ -56,6 +56,7 @@ _RANGES = {
     "fopro.web_anchors": (1, math.inf),
     "optimizer.layer_decay": (0, 1),
     "adapt.image_size": (1, 4096),
+    "adapt.frozen_prior": (0, 1),
     "adapt.warm_up": (0, 1),
     "adapt.smoothing": (0, 1),
     "adapt.hold_out_until": (0.1, 1),

@@ -22,6 +22,7 @@ from fopro_jax.model import editing
 from fopro_jax.model.evaluation import Evaluation, top_classes
 from fopro_jax.model.export import write_export
 from fopro_jax.model.model import Model, Output
+from fopro_jax.model.page import write_page
 from fopro_jax.model.seen import Seen
 from fopro_jax.model.storage import load_model, save_model
 
@@ -63,6 +64,7 @@ class Classifier:
     model: Model
     # Only `evaluate` and `save` need this record, which can be large.
     seen: Callable[[], Seen] = dataclasses.field(default=Seen, repr=False)
+    run: str = ""  # The name of the folder that it was loaded from.
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -146,20 +148,20 @@ class Classifier:
         else:
             model = editing.add_photos(self.model, place, np.array(photos))
         added = Seen.of_files(map(_as_file, readable))
-        return Classifier(model, lambda: self.seen().joined(added))
+        return Classifier(model, lambda: self.seen().joined(added), self.run)
 
     def remove_class(self, name: str) -> "Classifier":
         """A classifier without that class. Its photos become unknown, or take the nearest."""
-        return Classifier(editing.regroup(self.model, [name], None), self.seen)
+        return dataclasses.replace(self, model=editing.regroup(self.model, [name], None))
 
     def merge_classes(self, names: Sequence[str], into: str) -> "Classifier":
         """A classifier that calls all of these classes `into`, which may be one of them."""
         names = [names] if isinstance(names, str) else names
-        return Classifier(editing.regroup(self.model, names, into), self.seen)
+        return dataclasses.replace(self, model=editing.regroup(self.model, names, into))
 
     def with_strictness(self, share: float) -> "Classifier":
         """A classifier that calls about this share of known photos unknown, and more strangers."""
-        return Classifier(editing.set_strictness(self.model, share), self.seen)
+        return dataclasses.replace(self, model=editing.set_strictness(self.model, share))
 
     def save(self, folder: str | Path) -> None:
         """Writes the model into a new folder, which `load` and the commands take as a run."""
@@ -178,7 +180,18 @@ class Classifier:
         Args:
             size: For ONNX: "full", or "small" for a file under 50 MB.
         """
-        write_export(self.model, file, size)
+        write_export(self.model, file, size, self.run)
+
+    def export_page(
+        self, folder: str | Path, *, size: str | None = None, runtime: str | Path | None = None
+    ) -> None:
+        """Writes a new folder with a static page that classifies the camera, or a chosen photo.
+
+        Args:
+            size: As for `export`. By default "small", unless the model is small already.
+            runtime: The .tgz of onnxruntime-web. By default npm fetches it, once.
+        """
+        write_page(self.model, folder, size, self.run, runtime)
 
     def _run(self, items: list[Any], description: str) -> Iterator[Output | UnreadableImage]:
         # A stream of photos that are seen once would only push useful features out of the cache.
@@ -188,7 +201,9 @@ class Classifier:
 def load(run: str | Path) -> Classifier:
     """Restores the model of a finished run, or one that `Classifier.save` wrote."""
     folder = Path(run).expanduser().absolute()
-    return Classifier(load_model(Path(run).expanduser()), lambda: Seen.load(folder))
+    return Classifier(
+        load_model(Path(run).expanduser()), lambda: Seen.load(folder), folder.resolve().name
+    )
 
 
 def _listed(images: Images) -> list[Any]:

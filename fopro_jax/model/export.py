@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import fopro_jax
 from fopro_jax.encoders.registry import ENCODERS
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import staged
@@ -26,7 +27,7 @@ _OTHER_FORMATS = re.compile(
 )
 
 
-def write_export(model: Model, file: str | Path, size: str) -> None:
+def write_export(model: Model, file: str | Path, size: str, run: str) -> None:
     """Writes a new file, whole or not at all, in the format that its extension names."""
     path = check_unused(file)
     extension = path.suffix.lower()
@@ -35,16 +36,20 @@ def write_export(model: Model, file: str | Path, size: str) -> None:
             f"A model cannot be exported as {extension}. Name the file .onnx for ONNX, or .jax for "
             "a jax.export function."
         )
-    if size not in SIZES:
-        raise FoproError(f"There is no size {size!r}. Choose from: {', '.join(SIZES)}.")
+    check_size(size)
     if size != "full" and extension != ".onnx":
         raise FoproError(f"Only ONNX comes in the {size} size. Name the file .onnx.")
     if path.is_dir():
         raise FoproError(f"{path} is a folder. Give the name of a new file.")
-    content = _as_onnx(model, size) if extension == ".onnx" else export_model(model).serialize()
+    content = as_onnx(model, size, run) if extension == ".onnx" else export_model(model).serialize()
     path.parent.mkdir(parents=True, exist_ok=True)
     with staged(path) as partial:
         partial.write_bytes(content)
+
+
+def check_size(size: str) -> None:
+    if size not in SIZES:
+        raise FoproError(f"There is no size {size!r}. Choose from: {', '.join(SIZES)}.")
 
 
 @contextlib.contextmanager
@@ -59,11 +64,15 @@ def needing_onnx() -> Iterator[None]:
         ) from error
 
 
-def _as_onnx(model: Model, size: str) -> bytes:
+def as_onnx(model: Model, size: str, run: str) -> bytes:
+    """`run` is the name of the folder that the model came from."""
     with needing_onnx():
         from fopro_jax.model.to_onnx.conversion import to_onnx
     model = model.with_first_encoder() if size == "small" else model
-    return to_onnx(model, size, notice(model))
+    specs = (ENCODERS[one.name] for one in model.encoders)
+    licences = sorted({spec.licence for spec in specs if spec.repo})
+    about = {"run": run.encode(errors="replace").decode(), "version": fopro_jax.__version__}
+    return to_onnx(model, size, about | {"licences": ", ".join(licences), "notice": notice(model)})
 
 
 def notice(model: Model) -> str:

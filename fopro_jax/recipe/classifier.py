@@ -10,6 +10,7 @@ import numpy as np
 from fopro_jax.recipe.by_class import class_sums
 from fopro_jax.recipe.constants import (
     ALPHA,
+    CLOSENESS_WEIGHT,
     IMAGE_WEIGHT,
     NAME_WEIGHT,
     PHOTO_WEIGHT,
@@ -105,6 +106,26 @@ def familiarity(found: np.ndarray, name_levels: Any) -> np.ndarray:
     return found[..., 0] + UNKNOWN_NAME_WEIGHT * (found[..., 1] - name_levels)
 
 
+def closeness(web: Web, photos: Photos) -> tuple[np.ndarray, np.ndarray]:
+    """Eq 22's last term as a table [D + 1, C], and for each photo without itself, [S, C].
+
+    A class's mean file counts as one more photo. A class with no photo gets zeros.
+    """
+    features, labels, weights = photos
+    classes, squares = len(web.files), np.sum(features**2, axis=1)
+    sums = web.means + class_sums(*photos, classes + 1)[:-1]
+    own = np.flatnonzero(labels < classes)
+    has_photos = np.bincount(labels[own], weights[own], classes) >= 1 - 1e-3
+    kernel = unit_rows(sums).T / np.sqrt(squares.max(initial=1))
+    others = unit_rows(sums[labels[own]] - weights[own, None] * features[own])
+    cosines = features @ kernel
+    cosines[own, labels[own]] = np.sum(others * unit_rows(features[own]), axis=1)
+    counts = weights[own] * has_photos[labels[own]]
+    level = counts @ cosines[own, labels[own]] / (counts.sum() + 1e-9)
+    factors = CLOSENESS_WEIGHT * has_photos
+    return factors * np.vstack([kernel, np.full(classes, -level)]), factors * (cosines - level)
+
+
 def to_head(known: Statistics) -> Head:
     """Eq 19, 22 and 23 as matrices. The last row of each is its bias."""
     web, photos, classes = known.web, known.photos, len(known.names)
@@ -114,7 +135,7 @@ def to_head(known: Statistics) -> Head:
     images = web.files + np.bincount(photos.labels, photos.weights, classes + 1)[:-1]
     found = sources(web, is_nonzero(known.names), images, scores[:, :-1], logits)
     is_bias = (np.arange(len(scores)) == len(scores) - 1)[:, None]
-    familiar = familiarity(found, is_bias * web.name_levels)
+    familiar = familiarity(found, is_bias * web.name_levels) + closeness(web, photos)[0]
     centroids = np.vstack([web.means[web.files > 0], class_sums(*photos, classes + 1)[:-1]])
     # Junk was told from the classes that have images, and may be just what a bare name means.
     junk = (scores[:, -1:] + is_bias * web.targets[-1]) * ((images > 0) | ~web.files.any())

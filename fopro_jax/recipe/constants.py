@@ -27,6 +27,7 @@ TAILS = 8.0  # Eq 12: the degrees of freedom of right files' scatter, which has 
 ALPHA = 0.05  # The one error rate: of tests, of `unknown`, and of trusted photos' labels.
 NEAR_COPY = 0.5  # Eq 20: a squared distance, over that to the nearest photo of another class.
 UNKNOWN_NAME_WEIGHT = 0.2  # Eq 22, for each nat. The name tells a look-alike from the class.
+CLOSENESS_WEIGHT = 6.0  # Eq 22. With few classes, only distance tells a stranger.
 CLEAR_MARGIN = 0.55  # Eq 26: above this score of right files, fine-tuning has gained nothing.
 
 ROUNDS, STEPS, FOLDS = 5, 2, 5  # Of expectation maximisation, of its inner loops, of photos.

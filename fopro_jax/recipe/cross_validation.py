@@ -11,7 +11,14 @@ from scipy.special import softmax
 
 from fopro_jax.recipe import label_noise
 from fopro_jax.recipe.by_class import ranks_in_class
-from fopro_jax.recipe.classifier import Statistics, domain_shift, familiarity, sources, with_photos
+from fopro_jax.recipe.classifier import (
+    Statistics,
+    closeness,
+    domain_shift,
+    familiarity,
+    sources,
+    with_photos,
+)
 from fopro_jax.recipe.constants import ALPHA, FEW, FOLDS, MANY, NEAR_COPY, ROUNDS
 from fopro_jax.recipe.fitting import is_gain
 from fopro_jax.recipe.rows import Photos, Rows
@@ -105,7 +112,7 @@ def check_photos(known: Statistics, trial: Trial) -> tuple[Statistics, Checked]:
     # What the web files say of known photos counts as one more of them, or as that share of one
     # which the new photos are of all.
     logits, is_kept = found @ source_weights, right >= 0.5
-    values = familiarity(found, known.web.name_levels)
+    values = familiarity(found, known.web.name_levels) + closeness(known.web, photos)[1]
     values = values[np.arange(len(labels)), logits.argmax(axis=1)]
     counts = weights * (is_scored & is_typical & is_kept)
     prior = is_new.mean() if is_new.any() else 1

@@ -27,14 +27,14 @@ class Head(NamedTuple):
     blanks: np.ndarray  # [D, any]: a photo is unknown if it is nearer to one of these
     centroids: np.ndarray  # [D, any]: than to all of those.
 
-    def answer(self, features: Any, is_kept: Any = True) -> tuple[Any, Any]:
+    def answer(self, features: Any, is_kept: np.ndarray | np.bool = np.True_) -> tuple[Any, Any]:
         """Logits [B, C], and [B]: positive for a photo of no class that `is_kept` (bool[C])."""
         xp, logits = features.__array_namespace__(), self.logits(features)
-        kept = xp.where(is_kept, logits, -np.inf)
+        kept = logits if is_kept.all() else xp.where(is_kept, logits, -np.inf)
         shortfalls = np.float32(ndtri(self.strictness)) - self.familiarity(features)
         is_best = kept >= kept.max(axis=1, keepdims=True)
         shortfalls = xp.maximum(shortfalls, self.junk(features))
-        strangeness = xp.where(is_best, shortfalls, np.inf).min(axis=1)
+        strangeness = xp.where(is_best, shortfalls, -np.inf).max(axis=1)
         if self.blanks.size and self.centroids.size:
             blank, known = ((features @ x).max(axis=1) for x in (self.blanks, self.centroids))
             strangeness = xp.maximum(strangeness, blank - known)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from fopro_jax.data.roster import Role
+from fopro_jax.data.roster import Role, Roster
 from fopro_jax.recipe.adapted import has_room
 from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.judging import Beliefs
@@ -29,6 +29,12 @@ class Priors(NamedTuple):
     trains: np.ndarray  # bool[N]
     is_held_out: np.ndarray  # bool[N], the rows by which the trained encoder is to be judged.
     has_room: np.ndarray  # bool[]
+
+    def tempered(self, roster: Roster, weight: float) -> "Priors":
+        """The frozen encoders count by `weight`, and a web file's given label has the rest."""
+        weights = np.where(roster.web & ~roster.verified, weight, 1).astype(np.float32)[:, None]
+        as_given = np.eye(1, self.shares.shape[1], dtype=np.float32)
+        return self._replace(shares=weights * self.shares + (1 - weights) * as_given)
 
 
 def gather_priors(rows: Rows, place: np.ndarray, beliefs: Beliefs, fitted: Fitted) -> Priors:

@@ -15,7 +15,7 @@ from fopro_jax.cli.main import main
 from fopro_jax.encoders import registry
 from fopro_jax.encoders.siglip import SiglipVision
 from fopro_jax.model.export import export_model
-from fopro_jax.model.to_onnx import conversion, rules
+from fopro_jax.model.to_onnx import conversion, fused, rules
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format_1"
 
@@ -98,17 +98,18 @@ def test_small_keeps_the_first_encoder_in_4_bits(task, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("primitive", "operator", "what"),
-    [("floor", "Sqrt", "features"), ("exp", "Abs", "probabilities"), ("reduce_min", "", "unknown")],
+    [("round", "Sqrt", "features"), ("last_softmax", "Abs", "probabilities"), ("gt", "", "unknown")],
 )
 def test_a_wrong_translation_leaves_no_file(
     classifier, tmp_path, monkeypatch, primitive, operator, what
 ):
-    def wrong(graph, eqn, x):
+    def wrong(graph, eqn, x, *others):
         if operator:
             return graph.add(operator, x)
-        return graph.add("Neg", rules.reduction("ReduceMin", graph, eqn, x))
+        is_last = len(eqn.outvars[0].aval.shape) == 1
+        return graph.add("Less" if is_last else "Greater", x, *others)
 
-    monkeypatch.setitem(rules.RULES, primitive, wrong)
+    monkeypatch.setitem(fused.FUSED if primitive in fused.FUSED else rules.RULES, primitive, wrong)
     with pytest.raises(fopro.FoproError, match=f"failed its check.*{what}"):
         classifier.export(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -15,7 +15,7 @@ from fopro_jax.model.to_onnx.samples import painted
 # Batch, height and width: enlarged and reduced, cropped and squeezed, both ways round.
 _SHAPES = ((2, 97, 131), (1, 420, 333), (1, 250, 700), (1, 310, 120))
 # By the fewest bits of any weight: the error of the encoders, and of the classifier after them.
-_TOLERANCES = {32: (0.03, 0.01), 8: (0.3, 0.2), 4: (0.6, 0.2)}
+_TOLERANCES = {16: (0.03, 0.01), 8: (0.3, 0.2), 4: (0.6, 0.2)}
 
 
 def check(exported: onnx.ModelProto, features: Sequence[str], model: Model, bits: int) -> None:

@@ -1,6 +1,7 @@
 """From a model to the bytes of a checked ONNX file. docs/shipping.md describes the file."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,14 +12,15 @@ from fopro_jax.model import traceable
 from fopro_jax.model.model import Model
 from fopro_jax.model.to_onnx import shrinking
 from fopro_jax.model.to_onnx.checking import check
+from fopro_jax.model.to_onnx.running import simplified
 from fopro_jax.model.to_onnx.translation import translate
 
 SMALL_BYTES = 50_000_000
 _MOST_BYTES = 2_000_000_000  # Protocol buffers end at 2 GiB.
 
 
-def to_onnx(model: Model, size: str, notice: str) -> bytes:
-    """`size` is one of `export.SIZES`."""
+def to_onnx(model: Model, size: str, about: Mapping[str, str]) -> bytes:
+    """`size` is one of `export.SIZES`. `about` goes into the metadata."""
     arrays = jax.tree.leaves([model.head, model.fixed, [one.variables for one in model.encoders]])
     if (total := sum(getattr(array, "nbytes", 0) for array in arrays)) > _MOST_BYTES:
         raise FoproError(
@@ -31,12 +33,15 @@ def to_onnx(model: Model, size: str, notice: str) -> bytes:
         parts = [traceable.encode(encoder, images) for encoder in model.encoders]
         return traceable.answers(model, parts) | dict(zip(features, parts, strict=True))
 
-    exported = translate(classify, images=traceable.any_images())
+    exported = simplified(translate(classify, images=traceable.any_images()))
     del exported.graph.output[: len(features)]  # They sort first. Only the check needs them.
     # onnxruntime-web gives out no metadata, so programs read the names from the file's end.
-    texts = {"notice": notice, "class_names": json.dumps(model.class_names)}
-    onnx.helper.set_model_props(exported, texts)
-    bits = _make_small(exported, features[0]) if size == "small" else 32
+    onnx.helper.set_model_props(exported, {**about, "class_names": json.dumps(model.class_names)})
+    if size == "small":
+        bits = _make_small(exported, features[0])
+    else:
+        bits = 16
+        shrinking.halve(exported)
     check(exported, features, model, bits)
     return exported.SerializeToString()
 

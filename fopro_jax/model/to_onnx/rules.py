@@ -57,10 +57,21 @@ def subtract(graph: Graph, eqn: Equation, x: Value, y: Value) -> Value:
     return elementwise("Sub", graph, eqn, x, y)
 
 
-def maximum(graph: Graph, eqn: Equation, x: Value, y: Value) -> Value:
-    if isinstance(y, np.ndarray) and y.shape == () and y.dtype.kind == "f" and y == 0:
+def extreme(is_max: bool, graph: Graph, eqn: Equation, x: Value, y: Value) -> Value:
+    """Without Max and Min, which WebGPU lacks. Core ML also lacks comparisons."""
+    if eqn.primitive.name == "max" and _shape(eqn.invars[0]) == _shape(eqn.invars[1]):
+        both = (graph.add("Unsqueeze", one, integers([0])) for one in (x, y))
+        return graph.add("ReduceMax", graph.add("Concat", *both, axis=0), integers([0]), keepdims=0)
+    x, y = (y, x) if isinstance(x, np.ndarray) else (x, y)
+    if not (isinstance(y, np.ndarray) and y.shape == () and y.dtype.kind == "f"):
+        return graph.add("Where", graph.add("Greater" if is_max else "Less", x, y), x, y)
+    if is_max and y == 0:
         return graph.add("Relu", x)
-    return graph.add("Max", x, y)
+    return graph.add("Clip", x, y) if is_max else graph.add("Clip", x, "", y)
+
+
+def clamp(graph: Graph, eqn: Equation, low: Value, x: Value, high: Value) -> Value:
+    return extreme(False, graph, eqn, extreme(True, graph, eqn, x, low), high)
 
 
 def select(graph: Graph, eqn: Equation, condition: Value, *cases: Value) -> Value:
@@ -133,8 +144,7 @@ def dynamic_slice(graph: Graph, eqn: Equation, x: Value, *starts: Value) -> Valu
     sizes = eqn.params["slice_sizes"]
     room = [length - size for length, size in zip(_shape(eqn.invars[0]), sizes, strict=True)]
     parts = (graph.cast(graph.reshape(start, (), (1,)), np.int64) for start in starts)
-    first = graph.add("Max", graph.add("Concat", *parts, axis=0), integers(0))
-    first = graph.add("Min", first, graph.shape(room))
+    first = clamp(graph, eqn, integers(0), graph.add("Concat", *parts, axis=0), graph.shape(room))
     return graph.add("Slice", x, first, graph.add("Add", first, graph.shape(sizes)))
 
 
@@ -255,8 +265,9 @@ def sum_pool(graph: Graph, eqn: Equation, x: Value) -> Value:
 
 _ELEMENTWISE = {
     **{name: name.title() for name in ("abs", "add", "ceil", "cos", "div", "erf", "exp", "floor")},
-    **{name: name.title() for name in ("log", "min", "mul", "neg", "pow", "sign", "sin", "sqrt")},
+    **{name: name.title() for name in ("log", "mul", "neg", "pow", "sign", "sin", "sqrt")},
     "tanh": "Tanh",
+    "round": "Round",  # To the even neighbour, as jnp.round.
     "logistic": "Sigmoid",
     "eq": "Equal",
     "ge": "GreaterOrEqual",
@@ -275,7 +286,7 @@ RULES: dict[str, Rule] = {
     "argmax": partial(index_reduction, "ArgMax"),
     "argmin": partial(index_reduction, "ArgMin"),
     "broadcast_in_dim": broadcast,
-    "clamp": lambda graph, eqn, low, x, high: graph.add("Min", graph.add("Max", x, low), high),
+    "clamp": clamp,
     "concatenate": lambda graph, eqn, *xs: graph.add("Concat", *xs, axis=eqn.params["dimension"]),
     "conv_general_dilated": convolution,
     "convert_element_type": convert,
@@ -288,7 +299,8 @@ RULES: dict[str, Rule] = {
     "gather": gather,
     "integer_pow": lambda graph, eqn, x: graph.add("Pow", x, _scalar(eqn, eqn.params["y"])),
     "iota": iota,
-    "max": maximum,
+    "max": partial(extreme, True),
+    "min": partial(extreme, False),
     "ne": lambda graph, eqn, x, y: graph.add("Not", graph.add("Equal", x, y)),
     "pad": pad,
     "reduce_and": partial(boolean_reduction, "ReduceMin"),

@@ -1,7 +1,7 @@
 """Stores an ONNX model's weights in fewer bits, with standard operators that restore them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import ml_dtypes
 import numpy as np
@@ -32,7 +32,7 @@ def plan(model: onnx.ModelProto, features: str, limit: int) -> dict[str, int]:
     graph, layers = model.graph, _layers(model.graph)
     shapes = {tensor.name: tensor.dims for tensor in filter(_is_large, graph.initializer)}
     places = {node.output[0]: place for place, node in enumerate(graph.node)}
-    end = places[graph.node[places[features]].input[0]]  # Outputs are only copies, made last.
+    end = places[features]
     inner = [name for name in layers if name in shapes and places[layers[name].output[0]] <= end]
     matrices = [name for name in inner[1:] if len(shapes[name]) == 2]
 
@@ -62,6 +62,15 @@ def shrink(model: onnx.ModelProto, coarse: Mapping[str, int]) -> None:
             return _eight_bits(name, values, _output_axis(layers[name]))
         return _sixteen_bits(name, values)
 
+    _pack(graph, packed)
+
+
+def halve(model: onnx.ModelProto) -> None:
+    """Gives all large arrays 16 bits. The model still computes in float32."""
+    _pack(model.graph, _sixteen_bits)
+
+
+def _pack(graph: onnx.GraphProto, packed: Callable[[str, np.ndarray], Packed]) -> None:
     large = [place for place, tensor in enumerate(graph.initializer) if _is_large(tensor)]
     with progress_bar("rounding weights", len(large), "array") as bar:
         for place in reversed(large):

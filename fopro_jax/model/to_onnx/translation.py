@@ -11,6 +11,7 @@ from jax.extend.core import Literal
 from onnx import helper
 
 from fopro_jax.errors import FoproError
+from fopro_jax.model.to_onnx.fused import FUSED
 from fopro_jax.model.to_onnx.graph import Graph, Value, is_fixed
 from fopro_jax.model.to_onnx.rules import RULES, Equation
 
@@ -57,6 +58,10 @@ def _call(graph: Graph, traced: Any, arguments: Sequence[Value]) -> list[Value]:
 
 def _apply(graph: Graph, eqn: Equation, operands: list[Value]) -> list[Value]:
     name = eqn.primitive.name
+    if name == "jit" and eqn.params["name"] in FUSED:
+        result = FUSED[eqn.params["name"]](graph, eqn, *operands)
+        graph.describe(result, eqn.outvars[0].aval)
+        return [result]
     if name in _CALLS:
         return _call(graph, eqn.params[_CALLS[name]], operands)
     if name == "dot_general" and any(0 in variable.aval.shape for variable in eqn.invars):
