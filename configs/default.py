@@ -79,13 +79,19 @@ def get_config() -> ConfigDict:
     # Where FoPro adapts an encoder for the recipe. configs/finetune.py has the rest.
     config.adapt = adapt = ConfigDict()
     adapt.image_size = 112  # Of the crops that it trains on. It then encodes at `image_size`.
-    adapt.frozen_prior = 1.0  # The frozen encoders' share in a label. The folder has the rest.
+    adapt.frozen_prior = 0.5  # The frozen encoders' share in a label. The folder has the rest.
     adapt.correction = 1.0  # The power of the network's opinion in a label. 0 keeps the prior.
     adapt.warm_up = 0.33  # The share of the steps over which that power rises.
     adapt.smoothing = 0.1
     adapt.junk_weight = 0.3
     adapt.contrast = 0.0  # The weight of Eq 5 and 6.
     adapt.hold_out_until = 0.6  # The share of the steps before the held-out images join.
+
+    # Where that encoder is to be the whole model. configs/mobile.py has the rest.
+    config.student = student = ConfigDict()
+    student.alone = False
+    student.teacher = ""  # A run whose fine-tuned encoder joins the frozen ones in teaching it.
+    student.feature_weight = 2.0  # Of the distance to the teacher's features, in the loss.
 
     config.recipe = ConfigDict({"read_names": True})
 

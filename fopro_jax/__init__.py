@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fopro_jax.app.serving import open_review as open_review
     from fopro_jax.config import load_config as load_config
     from fopro_jax.errors import FoproError as FoproError
+    from fopro_jax.jobs.comparing import compare as compare
     from fopro_jax.jobs.export_cleaned import export_cleaned as export_cleaned
     from fopro_jax.jobs.extract import extract_features as extract_features
     from fopro_jax.jobs.train import clean as clean
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from fopro_jax.model.classifier import Prediction as Prediction
     from fopro_jax.model.classifier import load as load
     from fopro_jax.studies.fewshot import evaluate_fewshot as evaluate_fewshot
+    from fopro_jax.studies.fewshot_use import classify_fewshot as classify_fewshot
     from fopro_jax.studies.samples import write_sample as write_sample
 
 __version__ = "0.3.0"
@@ -31,7 +33,9 @@ _MODULES = {
     "Classifier": "model.classifier",
     "FoproError": "errors",
     "Prediction": "model.classifier",
+    "classify_fewshot": "studies.fewshot_use",
     "clean": "jobs.train",
+    "compare": "jobs.comparing",
     "evaluate_fewshot": "studies.fewshot",
     "export_cleaned": "jobs.export_cleaned",
     "extract_features": "jobs.extract",

@@ -9,6 +9,7 @@ from fopro_jax.data.roster import NO_ANSWER, Role
 from fopro_jax.errors import FoproError
 from fopro_jax.jobs import kept_corrections
 from fopro_jax.review.catalogue import Catalogue
+from fopro_jax.review.class_edits import Edits
 from fopro_jax.review.corrections import Correction, Key, answers
 from fopro_jax.review.verdicts import verdict_of
 
@@ -30,23 +31,24 @@ class Choices:
         self.by_row: dict[int, int] = {}
         self.column = np.full(len(catalogue.paths), NO_ANSWER)
         self.vanished: dict[int, int] = {}
+        self.edits: Edits = {}
         self.problem = ""
 
-    def refresh(self, withdrawn: frozenset[int] = frozenset()) -> bool:
-        """Whether anything has changed. The `withdrawn` rows are expected to have no answer."""
+    def refresh(self) -> bool:
+        """Whether anything has changed."""
         file, had_problem = self._run / kept_corrections.FILE, self.problem
         try:
             text = file.read_bytes() if file.exists() else b""
             if text == self._text and not had_problem:
                 return False
             found = answers(kept_corrections.read_kept(self._run, self._catalogue), self._catalogue)
+            self.edits = kept_corrections.read_edits(self._run)
         except (FoproError, OSError) as error:
             self.problem = str(error)
             return self.problem != had_problem
+        expected = {} if kept_corrections.is_own_writing(self._run, text) else self.by_row
         self.vanished = {
-            row: label
-            for row, label in (self.vanished | self.by_row).items()
-            if row not in found and row not in withdrawn
+            row: x for row, x in (self.vanished | expected).items() if row not in found
         }
         self._text, self.by_row, self.problem = text, found, ""
         self.column = np.full(len(self.column), NO_ANSWER)
@@ -65,4 +67,4 @@ class Choices:
             for row, label in labels.items()
         }
         kept_corrections.keep(self._run, catalogue, given)
-        self.refresh(frozenset(row for row, label in labels.items() if label == NO_ANSWER))
+        self.refresh()

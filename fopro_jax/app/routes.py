@@ -11,8 +11,10 @@ import numpy as np
 from flask import request
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
+from fopro_jax.app.overview import describe_mistakes
 from fopro_jax.app.server import LOCAL_NAMES, MAX_UPLOAD, TOO_LARGE
 from fopro_jax.app.session import Session
+from fopro_jax.app.updating import Update
 from fopro_jax.app.views import View
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.picture import Picture
@@ -63,13 +65,25 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
     @app.get("/api/rows")
     def rows() -> dict[str, Any]:
         get = request.args.get
-        found, most = session.rows(_view(), get("only", "")), get("most", _FOUND, type=int)
+        found, most = (
+            session.rows(_view(), get("only", ""), get("kind", type=int)),
+            get("most", _FOUND, type=int),
+        )
         readable = found[session.table.readable[found]]
         if (row := get("like", type=int)) is not None:
             found = session.searcher.like(checked(row), readable, most)
         elif words := get("words", "").strip():
-            found = session.searcher.matching(words, readable, most)
+            found, fitting = session.searcher.matching(words, readable, most)
+            return {"rows": found.tolist() if fitting or get("most") else [], "fitting": fitting}
         return {"rows": found.tolist()}
+
+    @app.get("/api/mistakes")
+    def mistakes() -> dict[str, Any]:
+        classes = (request.args.get(key, type=int) for key in ("truth", "answer"))
+        found = describe_mistakes(session.findings, *classes)
+        for one in found["mistakes"]:
+            one["files"] = describe(np.array(one["pulls"], int))
+        return found
 
     @app.get("/api/files")
     def files() -> dict[str, Any]:
@@ -78,9 +92,10 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
 
     @app.get("/api/files/<int:row>/company")
     def company(row: int) -> dict[str, Any]:
-        label = int(session.table.own[checked(row)])
         everyone, answers = np.arange(len(session.table.files)), session.choices.column
         labels = np.where(answers >= OUTLIER, answers, session.table.given)
+        is_labelled = session.table.given[checked(row)] == OUTLIER and answers[row] >= 0
+        label = int((answers if is_labelled else session.table.own)[row])
         trusted = everyone[(session.table.roles != Role.WEB) & (labels == label)]
         nearest = everyone[:0]
         if session.searcher.abilities()["like"] and session.table.readable[row]:
@@ -89,9 +104,11 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
         return {"trusted": describe(trusted[:_STRIP]), "nearest": describe(nearest)}
 
     @app.get("/pictures/<int:row>/<any(small, large):size>")
-    def picture(row: int, size: str) -> flask.Response:
+    @app.get("/pictures/test/<content>/<any(small, large):size>")
+    def picture(size: str, row: int = 0, content: str = "") -> flask.Response:
         try:
-            jpeg = thumbnail(Picture(session.run.read(checked(row))), _SIDES[size], quality=85)
+            data = session.run.read_test(content) if content else session.run.read(checked(row))
+            jpeg = thumbnail(Picture(data), _SIDES[size], quality=85)
         except UnreadableImage as reason:
             flask.abort(404, str(reason))
         headers = {"Cache-Control": "private, max-age=3600"}
@@ -99,9 +116,11 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
 
     @app.post("/api/decide")
     def decide() -> dict[str, Any]:
-        match request.get_json():
+        match body := request.get_json():
             case {"edition": str(edition), "rows": list(rows), "choice": str() | int() as choice}:
-                steps = session.decide(edition, _integers(rows), choice)
+                steps = session.decide(
+                    edition, _integers(rows), choice, bool(body.get("undecided"))
+                )
             case {"edition": str(edition), "steps": list(given)}:
                 steps = session.replay(edition, [_step(step) for step in given])
             case _:
@@ -110,12 +129,26 @@ def create_app(session: Session, token: str, *, is_proxied: bool = False) -> fla
 
     @app.post("/api/forget")
     def forget() -> dict[str, Any]:
-        session.forget_vanished()
+        session.forget_alerts()
         return {"state": session.state()}
 
     @app.post("/api/apply")
     def apply() -> dict[str, Any]:
         session.apply()
+        return {"state": session.state()}
+
+    @app.post("/api/update")
+    def update() -> dict[str, Any]:
+        body, texts = (
+            request.get_json(),
+            ("edition", "name", "action", "label", "folder", "unwanted"),
+        )
+        if not (
+            isinstance(body, dict) and all(isinstance(body.get(key, ""), str) for key in texts)
+        ):
+            flask.abort(400, f"Send rows, and text for {', '.join(texts)}.")
+        given = {key: body.get(key, "") for key in texts}
+        session.update(given.pop("edition"), Update(rows=_integers(body.get("rows", [])), **given))
         return {"state": session.state()}
 
     @app.post("/api/predict")

@@ -11,6 +11,7 @@ from fopro_jax.errors import FoproError
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.model.classifier import Classifier, Prediction, load
+from fopro_jax.recipe.constants import LEAST_NAME_LOGIT
 from fopro_jax.recipe.head import Head
 from fopro_jax.recipe.streaming import Features, products_with, read
 
@@ -31,14 +32,18 @@ class Searcher:
 
     def like(self, row: int, rows: np.ndarray, most: int) -> np.ndarray:
         """Up to `most` of the rows, from the one that is most like `row`."""
-        return self._nearest(read(self._features, row), rows, most)
+        cosines = products_with(self._features, read(self._features, row))[rows]
+        return rows[np.argsort(-cosines, kind="stable")[:most]]
 
-    def matching(self, words: str, rows: np.ndarray, most: int) -> np.ndarray:
+    def matching(self, words: str, rows: np.ndarray, most: int) -> tuple[np.ndarray, int]:
+        """As `like`, and how many of all the rows fit the words."""
         if not (text := self._run.plan.text):
             raise FoproError("This run's encoder reads no words. Train with the default config.")
         with self._encoding:
             vectors = text.describe([words], self._features.shape[1], keep=True)
-        return self._nearest(vectors[0], rows, most)
+        cosines, (scale, bias) = products_with(self._features, vectors[0])[rows], text.logits
+        fitting = int(np.sum(scale * cosines + bias > LEAST_NAME_LOGIT))
+        return rows[np.argsort(-cosines, kind="stable")[:most]], fitting
 
     def predict(self, data: bytes, head: Head | None) -> Prediction:
         """With a `head` that is newer than the stored one, if there is one."""
@@ -60,6 +65,3 @@ class Searcher:
         if self._run.encoded is None:
             raise FoproError("This run stored no features. Run its command with --overwrite.")
         return self._run.encoded.features
-
-    def _nearest(self, vector: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:
-        return rows[np.argsort(-products_with(self._features, vector)[rows], kind="stable")[:most]]

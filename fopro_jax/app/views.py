@@ -21,7 +21,7 @@ REASONS = {
     "Not judged": NOT_JUDGED,
     "Your correction": CORRECTED,
 }
-_GROUPS_SHOWN = 50
+_GROUPS_SHOWN, _BAD_SHARE = 50, 0.1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,6 +63,26 @@ class Table:
         # What keeping a file means, and what the method would do with it.
         self.own = np.where(self.given == OUTLIER, self.likeliest, self.given)
         self.proposed = np.where(self.given == OUTLIER, self.likeliest, self.labels)
+        self.bad_queries = self._mark_bad_queries()
+
+    def _mark_bad_queries(self) -> list[tuple[int, int, int]]:
+        """(class, files, the class that they show or OUTLIER), the most files first."""
+        web = (self.roles == Role.WEB) & self.readable
+        sizes = np.bincount(self.given[web], minlength=self.classes)
+        is_moved = web & (self.labels != self.given) & (self.likeliest != self.given)
+        is_moved &= np.isin(self.reasons, ["Looks like another class", "May be another class"])
+        pairs = zip(self.given[is_moved].tolist(), self.likeliest[is_moved].tolist(), strict=True)
+        shown = {
+            a: b for (a, b), count in collections.Counter(pairs).items() if count > sizes[a] / 2
+        }
+        for label, other in shown.items():
+            self.reasons[is_moved & (self.given == label) & (self.likeliest == other)] = "Bad query"
+        counts = collections.Counter(self.given[web & (self.reasons == "Bad query")].tolist())
+        return [
+            (label, count, shown.get(label, OUTLIER))
+            for label, count in counts.most_common(_GROUPS_SHOWN)
+            if count >= max(sizes[label] * _BAD_SHARE, 2)
+        ]
 
     def verdicts(self, answers: np.ndarray) -> np.ndarray:
         """Indices into VERDICTS, where the user's answers stand for the method's."""
@@ -72,10 +92,12 @@ class Table:
     def select(self, view: View, answers: np.ndarray) -> np.ndarray:
         """The rows of a view in its order. `answers` has a class, OUTLIER or NO_ANSWER for each."""
         shown = np.ones(len(self.files), bool)
+        is_labelled = self._are_labelled(answers)
         if view.source:
-            shown &= np.isin(self.roles, [role for role in Role if role.source == view.source])
+            is_of = np.isin(self.roles, [role for role in Role if role.source == view.source])
+            shown &= is_of | (is_labelled & (view.source == Role.TRUSTED.source))
         if view.label is not None:
-            shown &= self.own == view.label
+            shown &= np.where(is_labelled, answers, self.own) == view.label
         if view.verdict:
             shown &= (np.array(VERDICTS) == view.verdict)[self.verdicts(answers)]
         if view.reason:
@@ -98,17 +120,20 @@ class Table:
         web = self.roles == Role.WEB
         counts = np.zeros((self.classes, len(VERDICTS)), int)
         np.add.at(counts, (self.given[web], self.verdicts(answers)[web]), 1)
-        off_topic = web & (self.reasons == "Bad query")
+        sources = {role.source: int(np.sum(self.roles == role)) for role in Role}
+        sources[Role.TRUSTED.source] += int(self._are_labelled(answers).sum())
         sizes = collections.Counter(self.groups[self.groups > 0].tolist())
         return {
             "counts": counts.tolist(),
-            "sources": {role.source: int(np.sum(self.roles == role)) for role in Role},
-            "badQueries": collections.Counter(self.given[off_topic].tolist()).most_common(
-                _GROUPS_SHOWN
-            ),
+            "sources": sources,
+            "badQueries": self.bad_queries,
             "copies": sizes.total(),
             "unreadable": np.flatnonzero(~self.readable).tolist(),
         }
+
+    def _are_labelled(self, answers: np.ndarray) -> np.ndarray:
+        """The field photos that have become trusted ones."""
+        return (self.roles == Role.UNLABELLED) & (answers >= 0)
 
     def describe(self, row: int) -> dict[str, Any]:
         one = self.files[row]

@@ -31,5 +31,6 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(result))
         return
     print(f"Accuracy: {describe_accuracy(result)}")
+    print(f"`predict` would call {result['unknown']:,} of them unknown.")
     if "top5_accuracy" in result:
         print(f"Top-5 accuracy: {result['top5_accuracy']:.1%}")

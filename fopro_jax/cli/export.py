@@ -21,6 +21,7 @@ def register(commands: Commands) -> None:
     add("--model", metavar="FILE", help="the model, as FILE.onnx, or as FILE.jax for jax.export")
     add("--page", metavar="DIR", help="a static page that classifies the camera, or a photo")
     add = parser.add_argument
+    add("--photos", action="store_true", help="with the trusted and the labelled field photos")
     add("--size", help="of an ONNX model: full, or small for under 50 MB")
     add("--runtime", metavar="FILE", help="for --page: onnxruntime-web's .tgz, if you have no npm")
     add_source(parser, "web", "the run's web files, if they have moved")
@@ -30,6 +31,8 @@ def register(commands: Commands) -> None:
 def run(args: argparse.Namespace) -> None:
     from fopro_jax.model.classifier import load
 
+    if args.photos and (args.page or args.model):
+        raise FoproError("--photos is for the cleaned images. Leave it out.")
     if args.page is not None:
         load(args.run_folder).export_page(args.page, size=args.size, runtime=args.runtime)
         print(f"Open {Path(args.page, 'index.html')}, or put the folder on a web server.")
@@ -46,5 +49,7 @@ def run(args: argparse.Namespace) -> None:
 
     form = next(form for form in FORMS if getattr(args, form) is not None)
     output = getattr(args, form)
-    count = export_cleaned(args.run_folder, output, form=form, web=source(args, "web"))
+    count = export_cleaned(
+        args.run_folder, output, form=form, web=source(args, "web"), photos=args.photos
+    )
     print(f"Wrote {count:,} images to {output}.")

@@ -22,6 +22,7 @@ COMMAND_MODULES = [
     "clean",
     "review",
     "evaluate",
+    "compare",
     "predict",
     "serve",
     "add_class",

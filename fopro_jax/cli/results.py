@@ -6,6 +6,7 @@ from typing import Any
 from fopro_jax.errors import counted, first_few
 
 _SOURCES = {"names": "the names", "web": "the web files", "photos": "the trusted photos"}
+_SMALL_GAP, _ENOUGH_PHOTOS = 0.02, 50
 _VERDICTS = {
     "keep": "kept",
     "relabel": "relabelled",
@@ -18,6 +19,12 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
     for name, title in (("test", "Test accuracy"), ("web_test", "Web test accuracy")):
         if f"{name}_images" in metrics:
             print(f"{title}: {describe_accuracy(metrics, f'{name}_')}")
+    if "teacher" in metrics:
+        _print_teacher(metrics)
+    if change := metrics.get("comparison"):
+        from fopro_jax.review.predictions import describe_change
+
+        print(f"Since the last state: {describe_change(change)}")
     if "estimated_accuracy" in metrics:
         _print_estimate(metrics)
     if unused := metrics.get("unused_names"):
@@ -52,6 +59,8 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
             f"Fine-tuning is {outlook} to help. With --config finetune, this command takes about "
             f"{counted(advice['minutes'], 'more minute')} here."
         )
+    if groups := metrics.get("new_kinds"):
+        print(f"{groups[0]:,} unlabelled photos are alike, and fit no class. See `fopro review`.")
     if (run / "to_label.csv").exists():
         print(f"Photos to label next: {run / 'to_label.csv'}")
     print(f"Verdicts: {run / 'labels.csv'}")
@@ -64,6 +73,25 @@ def describe_accuracy(result: dict[str, Any], prefix: str = "") -> str:
     text = "unknown" if accuracy is None else f"{accuracy:.1%} on {images:,} images"
     text += " (95% interval: {:.1%} to {:.1%})".format(*interval) if interval else ""
     return text + (f"; left out {left_out:,} that trained" if left_out else "")
+
+
+def _print_teacher(metrics: dict[str, Any]) -> None:
+    teacher, gap = metrics["teacher"], 1.0
+    for key, title in (("estimated_accuracy", "estimated"), ("test_accuracy", "test")):
+        if key in teacher and key in metrics:
+            gap = teacher[key] - metrics[key]
+            print(
+                f"Teacher's {title} accuracy: {teacher[key]:.1%}; this model's: {metrics[key]:.1%}"
+            )
+    if gap <= _SMALL_GAP:
+        print("It is as good as its teacher. A fine-tuned one may do better: see --teacher.")
+    elif metrics["unlabelled"] + metrics["shots"] < _ENOUGH_PHOTOS * metrics["classes"]:
+        print(
+            f"To come nearer its teacher, give more real photos as --unlabelled: "
+            f"{_ENOUGH_PHOTOS} or more a class. They need no labels."
+        )
+    else:
+        print("To come nearer its teacher, train for longer: raise --config.epochs.")
 
 
 def _print_estimate(metrics: dict[str, Any]) -> None:

@@ -27,13 +27,17 @@ def register(commands: Commands) -> None:
     add_source(parser, "real", "trusted photos, one folder per class")
     add_source(parser, "test", "test photos, to score the finished model on")
     add_source(parser, "web-test", "other web files, to score it on too")
-    parser.add_argument("--unlabelled", metavar="DIR", help="unlabelled photos, at any depth")
+    add = parser.add_argument
+    add("--unlabelled", action="append", metavar="DIR", help="unlabelled photos; may be repeated")
+    add("--teacher", metavar="RUN", help="for --config mobile: a fine-tuned run that teaches too")
     add_run_options(parser)
     add_hosts(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.teacher is not None:
+        args.overrides["student.teacher"] = args.teacher
     config = training_config(args)
     from fopro_jax.jobs.train import train
 

@@ -5,7 +5,7 @@ import dataclasses
 import difflib
 import hashlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +113,28 @@ class ImageSet:
         return dataclasses.replace(
             self, labels=labels, class_names=tuple(class_names), class_weights=weights
         )
+
+    def renamed(self, aliases: Mapping[str, str]) -> "ImageSet":
+        """Classes that get one name are merged, and one that gets "" goes with its images."""
+        if not aliases:
+            return self
+        by_key = {class_key(old): new for old, new in aliases.items()}
+        is_alone = {
+            x for same in group_by_key(self.class_names).values() if not same[1:] for x in same
+        }
+        new = [
+            aliases.get(name, by_key.get(class_key(name), name) if name in is_alone else name)
+            for name in self.class_names
+        ]
+        index_of = {name: index for index, name in enumerate(dict.fromkeys(filter(None, new)))}
+        new_label = np.array([index_of.get(name, -1) for name in new], np.int32)
+        weights = self.class_weights
+        if weights is not None:
+            weights = weights[list(map(new.index, index_of))]
+        labels = new_label[self.labels]
+        return dataclasses.replace(
+            self, labels=labels, class_names=tuple(index_of), class_weights=weights
+        ).take(labels >= 0)
 
     def shots(self, k: int | None, seed: int | None = None) -> "ImageSet":
         """Up to k readable images of each class, or all of them if k is None.

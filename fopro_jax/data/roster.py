@@ -130,9 +130,10 @@ class Judgement(NamedTuple):
     def obeying(self, roster: Roster) -> "Judgement":
         """The user's answers stand in place of the method's."""
         answers, is_answered = roster.answers, roster.answers != NO_ANSWER
+        is_upheld = (answers >= 0) & ((answers == roster.given) | (roster.given == OUTLIER))
         return self._replace(
             labels=np.where(is_answered, answers, self.labels),
-            scores=np.where(is_answered, (answers == roster.given) & (answers >= 0), self.scores),
+            scores=np.where(is_answered, is_upheld, self.scores),
             reasons=np.where(is_answered, Reason.CORRECTED, self.reasons),
         )
 

@@ -2,15 +2,20 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from fopro_jax.data.class_checks import check_labels
 from fopro_jax.data.folders import open_as_one_class, open_class_or_classes, open_folder
 from fopro_jax.data.image_set import ImageSet, group_by_key
 from fopro_jax.data.images import has_image_header
+from fopro_jax.data.in_memory import open_labelled
 from fopro_jax.data.lists import open_list
+from fopro_jax.data.stores import Files
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.paths import existing_path
 
@@ -55,17 +60,26 @@ class Located(NamedTuple):
     root: str | Path
 
 
-Source = str | Path | Located | ImageSet
+Source = str | Path | Located | ImageSet | Any  # The rest is for `open_labelled`.
 
 
-def open_source(source: Source, class_names: tuple[str, ...] | None = None) -> ImageSet:
-    """Opens a folder, a list or a TFDS set, and labels it with `class_names` if given."""
+def open_source(
+    source: Source,
+    class_names: tuple[str, ...] | None = None,
+    aliases: Mapping[str, str] | None = None,
+) -> ImageSet:
+    """Opens any source, and labels it with `class_names` if given, or with their old `aliases`."""
     if isinstance(source, ImageSet):
         images = dataclasses.replace(source, digests={})  # Files change between jobs.
-    else:
-        spec, root = source if isinstance(source, Located) else (source, None)
+    elif isinstance(source, str | os.PathLike | Located):
+        spec, root = source if isinstance(source, Located) else (os.fspath(source), None)
         images = open_images(spec, root, class_names)
-    return images if class_names is None else images.with_classes(class_names)
+    else:
+        images = _checked(open_labelled(source), check_names=class_names is None)
+    if class_names is None:
+        return images
+    old = {name: new for name, new in (aliases or {}).items() if name not in class_names}
+    return images.renamed(old).with_classes(class_names)
 
 
 def open_classes(source: Source) -> ImageSet:
@@ -75,11 +89,26 @@ def open_classes(source: Source) -> ImageSet:
     return open_source(source)
 
 
-def open_unlabelled(folder: str | Path) -> ImageSet:
-    """The images at any depth of a folder, all of the one class ""."""
-    if not (path := existing_path(folder)).is_dir():
-        raise FoproError(f"{folder} is a file. Pass a folder of images.")
-    return open_as_one_class(path, "")
+def open_unlabelled(folders: Sequence[str | Path]) -> ImageSet:
+    """The images at any depth of the folders, all of the one class "".
+
+    Paths start at the deepest folder that holds them all.
+    """
+    roots, files = [], []
+    for folder in folders:
+        if not (path := existing_path(folder)).is_dir():
+            raise FoproError(f"{folder} is a file. Pass a folder of images.")
+        roots.append(root := path.resolve())
+        files += [root / one for one in open_as_one_class(path, "").paths]
+    top = Path(os.path.commonpath(roots)) if len({x.anchor for x in roots}) == 1 else None
+    paths = list(dict.fromkeys((x.relative_to(top) if top else x).as_posix() for x in files))
+    return ImageSet(
+        paths=paths,
+        labels=np.zeros(len(paths), np.int32),
+        class_names=("",),
+        origin=str(top or roots[0]),
+        store=Files(top or roots[0]),
+    )
 
 
 def _is_tfds(spec: str | Path) -> bool:

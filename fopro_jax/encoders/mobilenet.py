@@ -41,7 +41,7 @@ class _Unit(NamedTuple):
     width: int
     activation: Callable[[jax.Array], jax.Array]
 
-    def __call__(self, x: jax.Array, groups: BatchGroups | None) -> jax.Array:
+    def run(self, x: jax.Array, groups: BatchGroups | None) -> jax.Array:
         y = self.activation(conv_bn(x, groups, "1", self.hidden, 1)) if self.hidden else x
         y = DepthwiseConv(self.size, self.stride, name="conv2")(y)
         y = self.activation(BatchNorm(name="bn2")(y, groups))
@@ -78,7 +78,7 @@ class MobileNetV3(Encoder):
     def blocks(self) -> list[Block]:
         units = [
             Block(
-                _Unit(*fields, nn.relu if stage < _RELU_STAGES else _hard_swish),
+                _Unit(*fields, nn.relu if stage < _RELU_STAGES else _hard_swish).run,
                 f"blocks.{stage}.{place}.",
                 _NAMES if stage else _FIRST_NAMES,
             )

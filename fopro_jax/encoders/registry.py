@@ -64,7 +64,9 @@ ENCODERS: dict[str, EncoderSpec] = {
     "dinov2_small_cls": _transformer(
         dinov2.DinoV2(width=384, depth=12, heads=6, hidden=1536), "facebook/dinov2-small"
     ),
-    "mobilenetv3": EncoderSpec(MobileNetV3(), "timm/mobilenetv3_large_100.ra_in1k", views=("whole",)),
+    "mobilenetv3": EncoderSpec(
+        MobileNetV3(), "timm/mobilenetv3_large_100.ra_in1k", views=("whole",)
+    ),
     "resnet18": EncoderSpec(ResNet(depths=(2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
     "resnet50": EncoderSpec(ResNet(), "timm/resnet50.a1_in1k"),
     "resnet50d": EncoderSpec(ResNet(variant_d=True), "timm/resnet50d.ra2_in1k"),

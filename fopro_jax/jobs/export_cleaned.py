@@ -1,13 +1,10 @@
 """A run's cleaned web images, for any other trainer. The user's files are only read."""
 
 import io
-import itertools
-import os
-import re
-import shutil
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from fopro_jax.copies.holding_out import LEAK
@@ -17,12 +14,14 @@ from fopro_jax.data.roster import Role
 from fopro_jax.data.sources import Source
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.features.contents import content_ids
-from fopro_jax.formats.files import read_json, replacing, staged
+from fopro_jax.formats.class_folders import check_apart, class_folders
+from fopro_jax.formats.files import read_json, replacing
 from fopro_jax.formats.paths import check_unused
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs import kept_corrections
 from fopro_jax.jobs.inputs import reopen
+from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.review.corrections import answers
 from fopro_jax.review.findings import Findings
 
@@ -36,7 +35,12 @@ class Clean(NamedTuple):
 
 
 def export_cleaned(
-    run: str | Path, output: str | Path, *, form: str = "links", web: Source | None = None
+    run: str | Path,
+    output: str | Path,
+    *,
+    form: str = "links",
+    web: Source | None = None,
+    photos: bool = False,
 ) -> int:
     """Writes the kept and relabelled images under their right labels, and returns how many.
 
@@ -47,32 +51,30 @@ def export_cleaned(
         output: A new CSV file for a list, or a new folder for class folders.
         form: `list` of absolute paths, or folders of symbolic `links` or of `copies`.
         web: The run's web files, if they are not where its command said.
+        photos: Adds the trusted photos, and the field photos that you have labelled.
     """
     if form not in FORMS:
         raise FoproError(f"There is no form {form!r}. Choose from: {', '.join(FORMS)}.")
     run, target = Path(run).expanduser(), check_unused(output)
-    cleaned, images = read_cleaned(run), _open_web(run, web, target)
-    found = list(zip(_find_rows(cleaned, images), (one.label for one in cleaned), strict=True))
-    if form != "copies" and images.file(0) is None:
-        raise FoproError(f"The images of {images.origin} are not files. Export copies of them.")
-    target.parent.mkdir(parents=True, exist_ok=True)
+    found = _labelled_photos(run, target) if photos else []
+    if not (found and "web" not in read_json(locate(run, "config.json"))["inputs"]):
+        cleaned, images = read_cleaned(run), _open_web(run, web, target)
+        rows = zip(_find_rows(cleaned, images), cleaned, strict=True)
+        found = [(images, row, one.label) for row, one in rows] + found
+    if form != "copies" and (odd := next((x for x, row, _ in found if not x.file(row)), None)):
+        raise FoproError(f"The images of {odd.origin} are not files. Export copies of them.")
     if form == "list":
+        target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as stream:
-            rows = ((str(images.file(row)), label) for row, label in found)
-            write_csv(stream, ("path", "label"), rows)
-        return len(cleaned)
-    folders = _folder_names({label for _, label in found})
-    if target.is_dir():  # It is empty.
-        if os.path.ismount(target) or target.samefile("."):
-            raise FoproError(f"{target} cannot be replaced. Name a new folder inside it.")
-        target.rmdir()
-    with staged(target) as partial:
-        for row, label in found:
+            write_csv(stream, ("path", "label"), ((str(x.file(row)), y) for x, row, y in found))
+        return len(found)
+    with class_folders(target, (label for *_, label in found), link=form == "links") as place:
+        for images, row, label in found:
             try:
-                _place(images, row, partial / folders[label], link=form == "links")
+                place(label, *_as_file(images, row))
             except UnreadableImage as reason:
                 raise FoproError(f"Cannot export {images.paths[row]}: {reason}.") from reason
-    return len(cleaned)
+    return len(found)
 
 
 def read_cleaned(run: Path) -> list[Clean]:
@@ -135,43 +137,39 @@ def _open_web(run: Path, web: Source | None, target: Path) -> ImageSet:
         images = reopen(read_json(locate(run, "config.json"))["inputs"]["web"], web)
     except FoproError as error:
         raise FoproError(f"{error} --web says where the run's web files are.") from error
-    origin = Path(images.origin)
-    if origin.is_dir() and target.resolve().is_relative_to(origin.resolve()):
-        raise FoproError(f"{target} is inside {origin}. Choose a place elsewhere.")
+    check_apart(target, [images.origin])
     return images
 
 
-def _folder_names(labels: set[str]) -> dict[str, str]:
-    """A label from a list may hold slashes, or be `..`. A folder's name may not."""
-    folders = {label: re.sub(r"[/\\]|^\.", "_", label) for label in labels}
-    if len(set(folders.values())) < len(labels):
-        changed = sorted(label for label in labels if folders[label] != label)
-        raise FoproError(
-            f"{first_few(changed)} would share a folder with another class. Export a list."
+def _labelled_photos(run: Path, target: Path) -> list[tuple[ImageSet, int, str]]:
+    """The trusted photos that are not doubted, and the field photos that the user has labelled."""
+    stored = StoredRun.open(run, {})
+    catalogue, files = stored.catalogue, stored.findings.files
+    names, found = (*catalogue.class_names, ""), []
+    said = answers(kept_corrections.read_kept(run, catalogue), catalogue)
+    for row in np.flatnonzero(catalogue.roles != Role.WEB).tolist():
+        is_withdrawn = row in stored.findings.answers
+        label = (
+            names[said[row]]
+            if row in said
+            else files[row].given_label
+            if is_withdrawn
+            else files[row].label
         )
-    return folders
+        if label and files[row].verdict != "unreadable":
+            try:
+                stored.read(row)
+            except UnreadableImage as reason:
+                raise FoproError(f"Cannot export {files[row].path}: {reason}.") from reason
+            found.append((*stored.sets.locate(row), label))
+    check_apart(target, [stored.sets.shots.origin] * bool(len(stored.sets.shots)))
+    return found
 
 
-def _place(images: ImageSet, row: int, folder: Path, link: bool) -> None:
-    """Puts an image in a folder under its own name, or a numbered one if that is taken."""
-    folder.mkdir(parents=True, exist_ok=True)
-    file, name = images.file(row), PurePosixPath(PurePosixPath(images.paths[row]).name)
-    if file is None:
-        data = images.read(row)
-        name = PurePosixPath(
-            f"{name}.{Image.open(io.BytesIO(data), formats=FORMATS).format}".lower()
-        )
-    numbered = (f"{name.stem}-{number}{name.suffix}" for number in itertools.count(2))
-    free = (folder / choice for choice in itertools.chain([str(name)], numbered))
-    path = next(path for path in free if not path.is_symlink() and not path.exists())
-    if file is None:
-        path.write_bytes(data)
-    elif link:
-        try:
-            path.symlink_to(file)
-        except OSError as error:  # Windows wants a special right, and FAT has no links at all.
-            raise FoproError(
-                f"Cannot make a link: {error.strerror}. Export --copies or a --list instead."
-            ) from error
-    else:
-        shutil.copyfile(file, path)
+def _as_file(images: ImageSet, row: int) -> tuple[str, Path | bytes]:
+    """An image's name, and its file or its bytes."""
+    name = PurePosixPath(images.paths[row]).name
+    if file := images.file(row):
+        return name, file
+    data = images.read(row)
+    return f"{name}.{Image.open(io.BytesIO(data), formats=FORMATS).format}".lower(), data

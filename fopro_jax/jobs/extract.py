@@ -53,16 +53,7 @@ def extract_features(
     class_names = tuple(name for one in sets.values() for name in one.class_names)
     texts = rename(class_names, names, must_match=True) if names else class_names
     output.parent.mkdir(parents=True, exist_ok=True)
-    if run is None:
-        config = complete(config)
-        refuse_unused(config, lambda key: "" if key in _READ else "`extract` does not read it")
-        if config.encoder.weights == "random":
-            logger.warning(
-                "The encoder is untrained. Give --config.encoder.weights=FILE or --run RUN."
-            )
-        encoder = load_encoder(config, config.encoder.name, config.encoder.weights)
-    else:
-        encoder = load_model(Path(run).expanduser()).encoders[-1]
+    encoder = feature_encoder(config, run)
 
     features, labels = [], []
     splits: list[str] = []
@@ -83,6 +74,17 @@ def extract_features(
     )
     save_features(output, result)
     return result
+
+
+def feature_encoder(config: str | ConfigDict, run: str | Path | None) -> FrozenEncoder:
+    """The run's last encoder, or else the config's."""
+    if run is not None:
+        return load_model(Path(run).expanduser()).encoders[-1]
+    config = complete(config)
+    refuse_unused(config, lambda key: "" if key in _READ else "`extract` does not read it")
+    if config.encoder.weights == "random":
+        logger.warning("The encoder is untrained. Give --config.encoder.weights=FILE or --run RUN.")
+    return load_encoder(config, config.encoder.name, config.encoder.weights)
 
 
 def _find_splits(source: Source) -> dict[str, Source]:

@@ -36,7 +36,7 @@ class Sets:
     """All but `unlabelled` share their classes. `tests` holds `test` and `web_test`, if given.
 
     Without web files, `web` is empty, and its origin is what gave the classes.
-    `locations` says how to open each source again, from any folder.
+    `locations` says how to open each source again, from any folder. `aliases` are as a model's.
     """
 
     web: ImageSet
@@ -44,6 +44,7 @@ class Sets:
     unlabelled: ImageSet
     tests: dict[str, ImageSet]
     locations: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    aliases: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -53,6 +54,23 @@ class Sets:
     def by_role(self) -> dict[Role, ImageSet]:
         """In the roster's order."""
         return {Role.WEB: self.web, Role.TRUSTED: self.shots, Role.UNLABELLED: self.unlabelled}
+
+    def edited(self, names: Mapping[str, str]) -> "Sets":
+        """A class takes its new name, or is removed if that is "". Other names are added."""
+        if not names and all(x.class_names == self.class_names for x in self.tests.values()):
+            return self
+        aliases = {old: new for old, new in names.items() if old != new}
+        web = self.web.renamed(aliases)
+        added = (name for name, new in names.items() if name not in self.class_names and new)
+        classes = tuple(dict.fromkeys([*web.class_names, *map(names.__getitem__, added)]))
+        shots, *tests = (
+            images.renamed(aliases).with_classes(classes)
+            for images in (self.shots, *self.tests.values())
+        )
+        named = dict(zip(self.tests, tests, strict=True))
+        return Sets(
+            web.with_classes(classes), shots, self.unlabelled, named, self.locations, aliases
+        )
 
     def describe(self) -> dict[str, dict[str, object]]:
         """What config.json records, to tell later whether the images have changed."""
@@ -102,6 +120,7 @@ class Sets:
         roster, sets = self.roster(), self.by_role.values()
         return Catalogue(
             class_names=self.class_names,
+            aliases=self.aliases,
             roles=roster.roles,
             paths=[path for images in sets for path in images.paths],
             labels=roster.given,
@@ -117,12 +136,17 @@ def open_sets(
     shots: int | None,
     shot_seed: int,
     *,
-    unlabelled: str | Path | None = None,
+    unlabelled: Sequence[str | Path] = (),
     names: str | Path | None = None,
     fewest_classes: int = 2,
+    later_classes: Sequence[str] = (),
 ) -> Sets:
-    """A class needs a web folder, trusted photos, or an entry in `names`."""
-    sources = {"web": web, "real": real, "unlabelled": unlabelled, **tests}
+    """A class needs a web folder, trusted photos, or an entry in `names`.
+
+    The tests may also have `later_classes`, which `Sets.edited` is to make.
+    """
+    pool = open_unlabelled(unlabelled) if unlabelled else None
+    sources = {"web": web, "real": real, "unlabelled": pool and pool.origin, **tests}
     if real is None and shots:
         raise FoproError("--shots needs --real, the folder of trusted photos.")
     if web is None:
@@ -147,10 +171,12 @@ def open_sets(
         trusted = photos.with_classes(classes).shots(shots, shot_seed or None)
         if shots != 0 and len(lacking := np.setdiff1d(np.arange(len(classes)), trusted.labels)):
             logger.warning("No trusted photos of %s.", first_few([classes[k] for k in lacking]))
+    keys = set(map(class_key, classes))
+    classes += tuple({class_key(x): x for x in later_classes if class_key(x) not in keys}.values())
     return Sets(
         web,
         trusted,
-        web.take([]) if unlabelled is None else open_unlabelled(unlabelled),
+        pool or web.take([]),
         {name: open_source(test, classes) for name, test in tests.items() if test is not None},
         {name: _location(source) for name, source in sources.items() if source is not None},
     )
@@ -180,7 +206,7 @@ def check_outside(workdir: Path, *sources: Source | None) -> None:
 
 
 def _open_photos(real: Source, web: ImageSet) -> ImageSet:
-    if isinstance(real, ImageSet):
+    if not isinstance(real, str | Path | Located):
         return open_source(real)
     if len(web.class_names) == 1 and "/" not in min(web.paths, key=lambda path: path.count("/")):
         photos = open_classes(real)  # Of a folder that is one class, so may the photos' be.
@@ -229,7 +255,7 @@ def _with_named(web: ImageSet, names: str | Path) -> ImageSet:
 
 
 def _location(source: Source) -> list[str | None] | None:
-    if isinstance(source, ImageSet):
+    if not isinstance(source, str | Path | Located):
         return None
     spec, root = source if isinstance(source, Located) else (source, None)
     is_tfds = str(spec).startswith("tfds:")

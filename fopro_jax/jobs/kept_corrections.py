@@ -1,17 +1,16 @@
 """RUN/corrections.csv: the user's work, which outlives every rerun."""
 
+import dataclasses
 import functools
 import hashlib
 import logging
 from pathlib import Path
 
-import numpy as np
-
-from fopro_jax.data.roster import Role, Roster
+from fopro_jax.data.roster import Role
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.formats.files import replacing
 from fopro_jax.formats.locks import lock
-from fopro_jax.jobs.inputs import Sets
+from fopro_jax.review import class_edits
 from fopro_jax.review.catalogue import Catalogue
 from fopro_jax.review.corrections import (
     Correction,
@@ -24,11 +23,29 @@ from fopro_jax.review.findings import Findings
 
 logger = logging.getLogger(__name__)
 
-FILE = "corrections.csv"
+FILE, _MARK = "corrections.csv", ".corrections.sha256"
 
 
 def read_kept(run: Path, catalogue: Catalogue) -> Corrections:
-    return _read(run / FILE, run, catalogue, {}) if (run / FILE).exists() else {}
+    """A class that the file adds or renames may be one that the catalogue does not have yet."""
+    if not (run / FILE).exists():
+        return {}
+    names = (name for pair in class_edits.resolve(read_edits(run)).items() for name in pair)
+    coming = {name: "" for name in names if name and name not in catalogue.class_names}
+    if coming.keys() - catalogue.aliases.keys():
+        catalogue = dataclasses.replace(catalogue, aliases=coming | dict(catalogue.aliases))
+    return _read(run / FILE, run, catalogue, {})
+
+
+def is_own_writing(run: Path, text: bytes) -> bool:
+    """Whether this package wrote that text of the file, and no spreadsheet has since."""
+    mark = run / _MARK
+    return mark.exists() and mark.read_bytes() == hashlib.sha256(text).digest()
+
+
+def read_edits(run: Path) -> class_edits.Edits:
+    found = class_edits.read_edits(run / FILE) if (run / FILE).exists() else {}
+    return {name: edit for name, edit in found.items() if edit.action}
 
 
 def read_given(file: str | Path, run: Path, catalogue: Catalogue, origin: str) -> Corrections:
@@ -60,18 +77,21 @@ def merged(kept: Corrections, given: Corrections, catalogue: Catalogue) -> Corre
 
 
 def keep(
-    run: Path, catalogue: Catalogue, given: Corrections, *, rewrite: bool = False
+    run: Path, catalogue: Catalogue, given: Corrections, edits: class_edits.Edits | None = None
 ) -> Corrections:
     """Adds to the file, whoever else is doing so, and returns all that it then holds.
 
-    `rewrite` stores the paths and contents of today even if no verdict is new.
+    With `edits`, which replace its own, it stores the paths and contents of today in any case.
     """
     with lock(run / ".corrections.lock"):
         kept = read_kept(run, catalogue)
         corrections = merged(kept, given, catalogue)
-        if corrections != merged(kept, {}, catalogue) or (rewrite and corrections):
+        if corrections != merged(kept, {}, catalogue) or edits is not None:
+            edits = read_edits(run) if edits is None else edits
             with replacing(run / FILE) as stream:
-                write_corrections(stream, corrections)
+                write_corrections(stream, corrections, edits)
+                stream.flush()
+                (run / _MARK).write_bytes(hashlib.sha256(Path(stream.name).read_bytes()).digest())
     return corrections
 
 
@@ -110,18 +130,3 @@ def _read(file: Path, run: Path, catalogue: Catalogue, kept: Corrections) -> Cor
         return last.read_content(row) if last and row is not None else ""
 
     return read_corrections(file, catalogue, seen_at, judged)
-
-
-def corrected(sets: Sets, answers: dict[int, int]) -> Roster:
-    """The roster under the answers, unless they leave a class with no image."""
-    roster, names = sets.roster(), sets.class_names
-    left = roster.corrected(answers)
-    emptied = np.setdiff1d(
-        roster.labels[roster.web], left.labels[left.included & (left.web | left.trusted)]
-    )
-    if len(emptied) or (left.web.any() and not (left.included & left.web).any()):
-        lacking = [names[label] for label in emptied] or names
-        raise FoproError(
-            f"The corrections leave no image of {first_few(lacking)}. Keep at least one."
-        )
-    return left

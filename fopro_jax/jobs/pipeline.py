@@ -20,19 +20,29 @@ from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.formats.files import write_json
 from fopro_jax.jobs.advice import advise, finetuning_minutes
 from fopro_jax.jobs.copy_search import Search, search_copies
-from fopro_jax.jobs.encoding import encode_sets, load_encoder, save_encoded, with_adapted
+from fopro_jax.jobs.encoding import (
+    STUDENT_FILE,
+    beside,
+    encode_as_run,
+    encode_sets,
+    encode_tests,
+    encode_trained,
+    load_encoder,
+    save_encoded,
+)
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.jobs.plan import Plan
-from fopro_jax.jobs.results import gather_findings, write_results
+from fopro_jax.jobs.results import gather_findings, with_tests, write_results
+from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.jobs.trainer import adapt_encoder, run_trainer
 from fopro_jax.jobs.warm_start import load_warm_start
-from fopro_jax.model.evaluation import Evaluation, top_classes
+from fopro_jax.model.evaluation import Answers, Evaluation
 from fopro_jax.model.model import Model
-from fopro_jax.model.storage import save_model
+from fopro_jax.model.storage import load_model, save_model
 from fopro_jax.recipe import concluding
 from fopro_jax.recipe.concluding import Conclusion
 from fopro_jax.recipe.learning import Fitted
-from fopro_jax.recipe.priors import Priors
+from fopro_jax.recipe.priors import Priors, teaching_features
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.review import gallery
 from fopro_jax.review.thumbnails import THUMBNAILS
@@ -57,13 +67,22 @@ class Request:
 
 
 class Learnt(NamedTuple):
-    """The slow part of a run. A paper's method also gives its own `verdicts` and `readout`."""
+    """The slow part of a run. A paper's method also gives its own `verdicts` and `readout`.
+
+    With a `student`, the `encoders` are its own, and `encoded` is by its teacher.
+    """
 
     encoders: tuple[FrozenEncoder, ...]
     encoded: Encoded
     metrics: dict[str, Any]
     verdicts: Judgement | None = None
     readout: dict[str, Any] | None = None
+    student: Encoded | None = None
+
+    @property
+    def shipped(self) -> Encoded:
+        """By the model's encoders."""
+        return self.student or self.encoded
 
 
 def carry_out(request: Request, folder: Path, run: Path) -> None:
@@ -85,13 +104,18 @@ def carry_out(request: Request, folder: Path, run: Path) -> None:
         encoded = encode_sets(plan, [trained.encoder], sets)
         learnt = Learnt((trained.encoder,), encoded, *trained[1:])
     else:
+        if plan.has_student and plan.config.student.teacher:
+            with hosts.together():
+                open_teacher(plan)  # A mistake in it need not wait for all the images.
         if plan.method and plan.config.encoder.name == "dinov2_small":
             time_needed = counted(finetuning_minutes(plan.config, roster), "minute")
             logger.info("After the frozen encoders, fine-tuning takes about %s.", time_needed)
         learnt = encode_frozen(request)  # First, as it sketches each image while it is decoded.
         search = search_copies(sets, roster, plan.config.find_copies)
         learnt = learnt._replace(encoded=learnt.encoded._replace(in_scene=search.in_scene))
-        if plan.method:
+        if plan.has_student:
+            learnt = distil(request, learnt, search, folder)
+        elif plan.method:
             learnt = adapt(request, learnt, search, folder)
     finish(request, learnt, search, folder, run)
 
@@ -121,19 +145,52 @@ def encode_frozen(request: Request) -> Learnt:
 
 def adapt(request: Request, frozen: Learnt, search: Search, folder: Path) -> Learnt:
     """FoPro trains an encoder from the frozen ones' beliefs. It then stands beside them."""
-    plan, sets, encoded = request.plan, request.sets, frozen.encoded
+    plan, sets, priors = request.plan, request.sets, _gather_priors(request, frozen.encoded, search)
+    encoder, early, metrics = adapt_encoder(plan, sets, search.roster, priors, folder)
+    encoded = beside(frozen.encoded, encode_trained(plan, sets, encoder, early, priors))
+    return Learnt((*frozen.encoders, encoder), encoded, metrics)
 
+
+def distil(request: Request, frozen: Learnt, search: Search, folder: Path) -> Learnt:
+    """As `adapt`, but the encoder also learns their features, and then stands alone."""
+    plan, sets, (teachers, encoded, *_) = request.plan, request.sets, frozen
+    if plan.config.student.teacher:
+        with hosts.together():
+            run, tuned = open_teacher(plan)
+        own = encode_as_run(plan, sets, tuned, run.encoded, run.catalogue.contents)
+        teachers, encoded = (*teachers, tuned), beside(encoded, own)
+    if test := sets.tests.get("test"):
+        features, readable = encode_tests(teachers, test)
+        encoded = encoded._replace(tests=features[readable & ~search.has_trained("test", test)])
+    priors = _gather_priors(request, encoded, search)
+    (taught,) = hosts.arrays_from_first(
+        lambda: [teaching_features(encoded.features, priors.trains)]
+    )
+    encoder, early, metrics = adapt_encoder(plan, sets, search.roster, priors, folder, taught)
+    student = encode_trained(plan, sets, encoder, early, priors)
+    return Learnt((encoder,), encoded, metrics, student=student._replace(in_scene=search.in_scene))
+
+
+def open_teacher(plan: Plan) -> tuple[Any, FrozenEncoder]:
+    """The run that `student.teacher` names, and its fine-tuned encoder."""
+    run = StoredRun.open(Path(plan.config.student.teacher).expanduser(), {})
+    if run.encoded is None or not run.encoded.has_trained.any() or run.plan.has_student:
+        raise FoproError(
+            f"{run.folder} has no fine-tuned encoder. Give a run of --config finetune, or leave "
+            "out --teacher: the frozen encoders teach without one."
+        )
+    return run, load_model(run.folder).encoders[-1]
+
+
+def _gather_priors(request: Request, encoded: Encoded, search: Search) -> Priors:
     def judge() -> Priors:
-        sets.check_usable(search.roster, encoded.readable, encoded.names.any(axis=1))
+        request.sets.check_usable(search.roster, encoded.readable, encoded.names.any(axis=1))
         priors, fitted = concluding.start_training(encoded, search.roster, search.pictures)
-        _check_photos_match(fitted, sets.class_names)
-        return priors.tempered(search.roster, plan.config.adapt.frozen_prior)
+        _check_photos_match(fitted, request.sets.class_names)
+        return priors.tempered(search.roster, request.plan.config.adapt.frozen_prior)
 
     # Hosts round differently, and would hang if they trained on different rows.
-    priors = Priors(*map(np.asarray, hosts.arrays_from_first(judge)))
-    encoder, early, metrics = adapt_encoder(plan, sets, search.roster, priors, folder)
-    encoded = with_adapted(plan, sets, encoded, encoder, early, priors)
-    return Learnt((*frozen.encoders, encoder), encoded, metrics)
+    return Priors(*map(np.asarray, hosts.arrays_from_first(judge)))
 
 
 def conclude(request: Request, learnt: Learnt, search: Search) -> Conclusion:
@@ -144,6 +201,8 @@ def conclude(request: Request, learnt: Learnt, search: Search) -> Conclusion:
         return concluding.follow(learnt.verdicts, encoded, roster, search.pictures)
     conclusion = concluding.conclude(encoded, roster, search.pictures)
     _check_photos_match(conclusion.fitted, request.sets.class_names)
+    if learnt.student:
+        return concluding.teach(conclusion, learnt.student, roster, search.pictures)
     return conclusion
 
 
@@ -162,7 +221,7 @@ def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: 
     plan, sets = request.plan, request.sets
     with hosts.together():
         conclusion = conclude(request, learnt, search)
-    model, tops = None, {}
+    model, scored = None, {}
     if request.classifies and (fitted := conclusion.fitted):
         model = Model(
             class_names=sets.class_names,
@@ -170,25 +229,35 @@ def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: 
             head=fitted.head,
             fixed={"readout": learnt.readout} if learnt.readout else {},
             statistics=fitted.statistics,
-            text_weights=plan.text.weights if plan.text else "",
+            text_weights=plan.text.weights if plan.text and not learnt.student else "",
+            aliases=sets.aliases,
         )
         for name, images in sets.tests.items():
             own = hosts.own_images(images)
-            top = top_classes(own, model.run(own, "Encoding test photos"))
-            tops[name] = hosts.all_rows(top, len(images))
+            outputs = model.run(own, "Encoding test photos")
+            found = Answers.collect(own, outputs, len(model.head.logits.kernel))
+            answers = Answers(*(hosts.all_rows(column, len(images)) for column in found))
+            scored[name] = Evaluation(images, answers, search.has_trained(name, images))
     if not hosts.is_first():
         return
-    scored = {
-        name: Evaluation(sets.tests[name], top, search.has_trained(name, sets.tests[name]))
-        for name, top in tops.items()
-    }
+    photos = scored["test"].photos() if "test" in scored else []
+    if photos:
+        shipped = learnt.shipped._replace(tests=scored["test"].counted.features)
+        learnt = (
+            learnt._replace(student=shipped) if learnt.student else learnt._replace(encoded=shipped)
+        )
     findings = gather_findings(sets, search, learnt.encoded, conclusion, scored)
+    findings = with_tests(
+        findings, photos, conclusion, search.roster, learnt.encoded, learnt.shipped
+    )
     findings.metrics.update(
         {"devices": jax.device_count()} | learnt.metrics, method=plan.config.method
     )
     if not plan.method:
         findings.metrics.update(advise(conclusion.fitted, search.roster))
     save_encoded(learnt.encoded, folder)
+    if learnt.student:
+        save_encoded(learnt.student, folder, STUDENT_FILE)
     if model:
         save_model(model, folder)
         search.seen().save(folder)

@@ -49,6 +49,11 @@ class Plan:
         return not self.frozen
 
     @property
+    def has_student(self) -> bool:
+        """Whether the frozen encoders only teach, and the one that trains is the whole model."""
+        return self.method == ADAPTATION and self.config.student.alone
+
+    @property
     def text(self) -> TextEncoder | None:
         """What reads names, if anything does."""
         if self.is_paper or not self.config.recipe.read_names:

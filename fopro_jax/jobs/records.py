@@ -13,7 +13,11 @@ from fopro_jax.jobs.used_keys import why_unused
 Record = Mapping[str, Any]
 
 # These change how a run is carried out, or where its settings came from, and not what it learns.
-_FREE = ("format_version", "preset", "parallel", "checkpoint_seconds", "log_steps", "encoder.remat")
+_FREE = (
+    *("format_version", "preset", "parallel", "checkpoint_seconds", "log_steps", "encoder.remat"),
+    *("names_file", "unlabelled_folders"),
+)
+_CORRECTIONS = "corrections", "class_edits", "inputs.unlabelled.digest"
 
 
 def as_json(record: Record) -> dict[str, Any]:
@@ -64,11 +68,14 @@ def differences(stored: Record, wanted: Record) -> dict[str, str]:
 def conflicts(stored: Record, wanted: Record, changed: Mapping[str, str]) -> list[str]:
     """The changes that make it another run. With none, it is an update and may replace the old.
 
-    New corrections are no conflict. With frozen encoders, neither are changes in the same folders,
-    something new said about the classes, training a run that was only cleaned, or fine-tuning.
+    New corrections and field photos are no conflict. With frozen encoders, neither are changes in
+    the same folders, something new said about the classes, training a run that was only cleaned,
+    or fine-tuning.
     """
     before, after = (Plan.of(config_of(record)) for record in (stored, wanted))
-    is_cheap = stored["format_version"] > 1 and not (before.method or after.is_paper)
+    is_cheap = stored["format_version"] > 1 and not (
+        before.method or after.is_paper or after.has_student
+    )
 
     def is_more(key: str) -> bool:
         if key.startswith("inputs."):
@@ -85,13 +92,14 @@ def conflicts(stored: Record, wanted: Record, changed: Mapping[str, str]) -> lis
     return [
         text
         for key, text in changed.items()
-        if key != "corrections" and not (is_cheap and is_more(key))
+        if key not in _CORRECTIONS and not (is_cheap and is_more(key))
     ]
 
 
 def _describe(key: str, old: Any, new: Any) -> str:
     return {
         "corrections": "the corrections differ",
+        "class_edits": "its classes differ",
         "job": f"it comes from `fopro {old}`",
         "asked.names": "its --names differ",
         "asked.unwanted": f"--not was {old or 'not given'}",

@@ -1,6 +1,9 @@
 """Turns what a method concluded into a run's findings, and writes those out."""
 
 import collections
+import contextlib
+import dataclasses
+import datetime
 import functools
 import logging
 from collections.abc import Iterator, Sequence
@@ -11,20 +14,22 @@ import numpy as np
 
 from fopro_jax.copies.holding_out import Copies
 from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.roster import NO_ANSWER, Role
-from fopro_jax.errors import first_few
+from fopro_jax.data.roster import NO_ANSWER, Role, Roster
+from fopro_jax.errors import FoproError, first_few
 from fopro_jax.features.sweep import derive
 from fopro_jax.formats.files import replacing
 from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs.copy_search import Search
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.model.evaluation import Evaluation
-from fopro_jax.recipe.concluding import Conclusion
-from fopro_jax.recipe.learning import Fitted
+from fopro_jax.recipe.concluding import Conclusion, trained_as
+from fopro_jax.recipe.neighbours import strongest_pulls
 from fopro_jax.recipe.rows import Encoded
+from fopro_jax.review import predictions
 from fopro_jax.review.class_summaries import photo_needs
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.layout import Layout
+from fopro_jax.review.predictions import Scored, compare_answers, surest_mistakes
 from fopro_jax.review.report import render_report
 from fopro_jax.review.thumbnails import THUMBNAILS
 from fopro_jax.review.verdicts import (
@@ -39,6 +44,8 @@ from fopro_jax.review.verdicts import (
 logger = logging.getLogger(__name__)
 
 _CHANGE_COLUMNS = ("path", "given_label", "old_verdict", "old_label", "verdict", "label")
+_FIGURES = ("test_accuracy", "estimated_accuracy", "classes", "web_images", "shots", "corrections")
+_MOST_EXPLAINED, _MOST_STATES = 1000, 20
 
 
 def gather_findings(
@@ -48,7 +55,7 @@ def gather_findings(
     conclusion: Conclusion,
     evaluations: dict[str, Evaluation],
 ) -> Findings:
-    (judgement, fitted, to_label), catalogue, copies = conclusion, sets.catalogue, search.copies
+    (judgement, fitted, to_label, *_), catalogue, copies = conclusion, sets.catalogue, search.copies
     names, said = sets.class_names, search.roster.answers
     # A photo that the encoder has learnt lies in its class, however far the web is from it.
     is_learnt = encoded.has_trained & (catalogue.roles == Role.TRUSTED)
@@ -66,7 +73,9 @@ def gather_findings(
         marks=layout.draw_map(catalogue.roles, catalogue.labels),
         needs=photo_needs(names, fitted),
         to_label=to_label,
-        mistakes=evaluations["test"].mistakes() if "test" in evaluations else collections.Counter(),
+        new_kinds=conclusion.new_kinds,
+        aliases=sets.aliases,
+        mistakes=collections.Counter(),
         metrics={
             f"{name}_{key}": value
             for name, evaluation in evaluations.items()
@@ -77,10 +86,10 @@ def gather_findings(
     if emptied := emptied_classes(web):
         logger.warning("No web file of %s was kept. Look at those folders.", first_few(emptied))
     findings.metrics.update(
-        describe_fit(fitted, encoded, names),
+        describe_fit(conclusion, encoded, names),
         classes=len(names),
         web_images=len(web),
-        shots=len(shots),
+        shots=len(findings.trusted()),
         unlabelled=len(sets.unlabelled),
         verdicts=count_verdicts(web),
         not_judged=sum(one.reason == NOT_JUDGED for one in web),
@@ -101,9 +110,9 @@ def gather_findings(
     return findings
 
 
-def describe_fit(fitted: Fitted | None, encoded: Encoded, names: Sequence[str]) -> dict[str, Any]:
+def describe_fit(conclusion: Conclusion, encoded: Encoded, names: Sequence[str]) -> dict[str, Any]:
     """The metrics that come from the head."""
-    metrics: dict[str, Any] = {}
+    fitted, metrics = conclusion.fitted, dict[str, Any]()
     if fitted and (estimate := fitted.estimate):
         metrics = {
             "estimated_accuracy": round(estimate.accuracy, 4),
@@ -112,10 +121,58 @@ def describe_fit(fitted: Fitted | None, encoded: Encoded, names: Sequence[str]) 
             "estimated_accuracy_without": {key: round(x, 4) for key, x in estimate.without.items()},
             "weakest_classes": {names[k]: round(x, 4) for k, x in estimate.weakest().items()},
         }
-    if fitted and encoded.names.any():
-        unused = np.flatnonzero(~fitted.statistics.names.any(axis=1))
+    if conclusion.new_kinds:
+        metrics["new_kinds"] = list(map(len, conclusion.new_kinds))
+    if teacher := conclusion.teacher:
+        estimate = teacher.estimate
+        metrics["teacher"] = {"estimated_accuracy": round(estimate.accuracy, 4)} if estimate else {}
+    if (judge := teacher or fitted) and encoded.names.any():
+        unused = np.flatnonzero(~judge.statistics.names.any(axis=1))
         metrics["unused_names"] = [names[label] for label in unused.tolist()]
     return metrics
+
+
+def with_tests(
+    findings: Findings,
+    photos: list[Scored],
+    conclusion: Conclusion,
+    roster: Roster,
+    judged: Encoded,
+    shipped: Encoded,
+) -> Findings:
+    """With the test photos, what pulled the mistaken ones, and how a student's teacher does."""
+    if not (photos and conclusion.fitted):
+        return findings
+    label_of = {name: label for label, name in enumerate(findings.class_names)}
+    places, photos = surest_mistakes(photos)[:_MOST_EXPLAINED], list(photos)
+    pulls = strongest_pulls(
+        conclusion.fitted.statistics.web,
+        shipped.features,
+        trained_as(conclusion.judgement, roster),
+        shipped.tests[places],
+        np.array([label_of[photos[place].label] for place in places], int),
+    )
+    for place, rows in zip(places, pulls, strict=True):
+        photos[place] = photos[place]._replace(pulls=rows)
+    if (teacher := conclusion.teacher) and len(judged.tests) == len(photos):
+        hits = teacher.head.logits(judged.tests).argmax(1) == [
+            label_of[x.true_label] for x in photos
+        ]
+        findings.metrics["teacher"]["test_accuracy"] = float(hits.mean())
+    mistakes = collections.Counter((x.true_label, x.label) for x in photos if not x.is_right)
+    return dataclasses.replace(findings, tests=photos, mistakes=mistakes)
+
+
+def since(before: Findings | None, now: Findings) -> dict[str, Any]:
+    """The metrics that say how a run has fared: its `states` so far, and the last `comparison`."""
+    state = {key: now.metrics[key] for key in _FIGURES if key in now.metrics}
+    state["time"] = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    if before is None:
+        return {"states": [state]}
+    first = {key: before.metrics[key] for key in _FIGURES if key in before.metrics}
+    states = [*before.metrics.get("states", [first]), state][-_MOST_STATES:]
+    change = compare_answers(before.tests, now.tests, lambda name: now.aliases.get(name, name))
+    return {"states": states} | ({"comparison": change} if change else {})
 
 
 def write_results(folder: Path, findings: Findings, sets: Sets, run: Path) -> None:
@@ -125,9 +182,19 @@ def write_results(folder: Path, findings: Findings, sets: Sets, run: Path) -> No
         for images in sets.take(rows):
             yield from derive(images, THUMBNAILS, "Making thumbnails")
 
-    web = findings.of(Role.WEB)
+    def test_thumbnails(paths: list[str]) -> Iterator[bytes]:
+        row_of = {path: row for row, path in enumerate(sets.tests["test"].paths)}
+        return derive(sets.tests["test"].take([row_of[x] for x in paths]), THUMBNAILS, "")
+
+    web, before = findings.of(Role.WEB), None
+    with contextlib.suppress(FoproError):  # --overwrite is how a damaged run is mended.
+        before = Findings.load(run) if folder != run else None
+    findings.metrics.update(since(before, findings))
+    if findings.tests:
+        with replacing(folder / predictions.FILE) as stream:
+            predictions.write_predictions(stream, findings.tests)
     if folder != run and (run / "labels.csv").exists():
-        changes, new_files = compare(run / "labels.csv", web)
+        changes, new_files = compare(run / "labels.csv", web, findings.aliases)
         findings.metrics["changes"] = {"verdicts": len(changes), "new_files": new_files}
         with replacing(folder / "changes.csv") as stream:
             write_csv(stream, _CHANGE_COLUMNS, changes)
@@ -146,10 +213,12 @@ def write_results(folder: Path, findings: Findings, sets: Sets, run: Path) -> No
             )
     findings.save(folder)
     with replacing(folder / "report.html") as stream:
-        stream.write(render_report(findings, thumbnails))
+        stream.write(render_report(findings, thumbnails, test_thumbnails))
 
 
-def compare(labels: Path, web: list[Verdict]) -> tuple[list[tuple[str, ...]], int]:
+def compare(
+    labels: Path, web: list[Verdict], aliases: dict[str, str]
+) -> tuple[list[tuple[str, ...]], int]:
     """The files whose verdict differs from that in an earlier labels.csv, and how many are new."""
     table = read_table(
         labels, ("path", "verdict", "label"), optional=("content",), verbatim=("path", "label")
@@ -165,6 +234,8 @@ def compare(labels: Path, web: list[Verdict]) -> tuple[list[tuple[str, ...]], in
         keys = (one.path, one.content), (one.path, ""), ("", one.content)
         old = next((before[key] for key in keys if key in before), None)
         new_files += old is None
+        if old and aliases.get(old[1], old[1]) == one.label != "" and aliases:
+            continue  # Only its class has changed.
         if old and old != (one.verdict, one.label):
             changes.append((one.path, one.given_label, *old, one.verdict, one.label))
     return changes, new_files

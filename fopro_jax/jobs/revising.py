@@ -14,8 +14,10 @@ from fopro_jax.formats.files import read_json
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs import kept_corrections, pipeline, records, run_folder
 from fopro_jax.jobs.copy_search import Search, search_copies
-from fopro_jax.jobs.results import describe_fit
+from fopro_jax.jobs.results import describe_fit, since, with_tests
 from fopro_jax.jobs.stored_run import StoredRun
+from fopro_jax.model.evaluation import Answers, score
+from fopro_jax.model.model import Output
 from fopro_jax.model.storage import load_model
 from fopro_jax.precision import products
 from fopro_jax.recipe.head import Head
@@ -27,7 +29,7 @@ def is_revisable(run: StoredRun) -> bool:
     """A paper's verdicts come from its training, and format 3 kept no trained features."""
     if run.encoded is None or run.plan.is_paper:
         return False
-    return bool(run.encoded.has_trained.any() or not run.plan.method)
+    return bool((run.student or run.encoded).has_trained.any() or not run.plan.method)
 
 
 def is_encoder_behind(run: StoredRun, answers: dict[int, int]) -> bool:
@@ -43,14 +45,27 @@ def judge_again(run: StoredRun, answers: dict[int, int]) -> tuple[Findings, Head
     leaks = {one.duplicate_group: one.leak for one in before.files if one.leak}
     leaders = np.array([*(one.duplicate_group or NO_GROUP for one in before.files), *leaks])
     held = hold_out(leaders, request.roster, learnt.encoded.readable, [*leaks.values()], names)
-    judgement, fitted, to_label = pipeline.conclude(request, learnt, Search(run.catalogue, *held))
+    conclusion = pipeline.conclude(request, learnt, Search(run.catalogue, *held))
+    judgement, fitted = conclusion[:2]
     findings = dataclasses.replace(
         before,
         answers=answers,
         files=give_verdicts(run.catalogue, judgement, held[1], lambda k: before.files[k].reason),
-        to_label=to_label,
-        metrics=describe_fit(fitted, learnt.encoded, names),
+        to_label=conclusion.to_label,
+        new_kinds=conclusion.new_kinds,
+        metrics=describe_fit(conclusion, learnt.encoded, names),
+        tests=(),
     )
+    findings.metrics.update(corrections=len(answers), shots=len(findings.trusted()))
+    if fitted and before.tests:
+        tests = learnt.shipped.tests.astype(np.float32)
+        found = Answers.of(Output(tests, *fitted.head.answer(tests)))
+        label_of = {name: label for label, name in enumerate(names)}
+        summary = score(found, np.array([label_of[x.true_label] for x in before.tests]), names)
+        findings.metrics.update({f"test_{key}": value for key, value in summary.items()})
+        photos = found.replacing(before.tests, names)
+        findings = with_tests(findings, photos, conclusion, held[0], learnt.encoded, learnt.shipped)
+    findings.metrics.update(since(before, findings))
     return findings, fitted.head if fitted else None
 
 
@@ -84,8 +99,8 @@ def _restore(run: StoredRun, answers: dict[int, int]) -> tuple[pipeline.Request,
             "This run's verdicts come from its training. Run its command again to obey the "
             "corrections."
         )
-    roster = kept_corrections.corrected(run.sets, answers)
+    roster = run.sets.roster().corrected(answers)
     classifies = run.record["job"] == "train"
     request = pipeline.Request(plan=run.plan, classifies=classifies, sets=run.sets, roster=roster)
     training = {key: run.findings.metrics[key] for key in pipeline.UNTRAINED}
-    return request, pipeline.Learnt((), run.encoded, training)
+    return request, pipeline.Learnt((), run.encoded, training, student=run.student)

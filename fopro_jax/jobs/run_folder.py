@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 # them: it is the user's work.
 OURS = (
     *("config.json", "model", "seen.npz", "labels.csv", "changes.csv", "to_label.csv"),
-    *("findings.npz", "features.npz", "report.html", "checkpoints", "logs", "metrics.json"),
+    *("findings.npz", "features.npz", "student.npz", "test_predictions.csv", "report.html"),
+    *("checkpoints", "logs", "metrics.json"),
 )
 
 

@@ -13,14 +13,14 @@ from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.roster import Role
 from fopro_jax.data.sources import Source, open_source
-from fopro_jax.data.stores import Files
+from fopro_jax.data.stores import Files, Store
 from fopro_jax.errors import FoproError
 from fopro_jax.features.contents import content_of
 from fopro_jax.formats.files import check_format, read_json
 from fopro_jax.formats.paths import existing_path
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs import records
-from fopro_jax.jobs.encoding import load_encoded
+from fopro_jax.jobs.encoding import STUDENT_FILE, load_encoded
 from fopro_jax.jobs.inputs import Sets, recorded_source
 from fopro_jax.jobs.plan import Plan
 from fopro_jax.recipe.rows import Encoded
@@ -40,6 +40,7 @@ class StoredRun:
     record: dict[str, Any]
     findings: Findings
     encoded: Encoded | None
+    student: Encoded | None
     moved: Mapping[str, Source]
 
     @classmethod
@@ -63,6 +64,7 @@ class StoredRun:
             record=records.upgraded(record),
             findings=findings,
             encoded=load_encoded(folder),
+            student=load_encoded(folder, STUDENT_FILE),
             moved=moved,
         )
 
@@ -78,11 +80,11 @@ class StoredRun:
     def sets(self) -> Sets:
         """The files that the run judged, whatever has been added since. It has no tests."""
         web, shots, unlabelled = map(self._images, Role)
-        return Sets(web, shots, unlabelled, {})
+        return Sets(web, shots, unlabelled, {}, aliases=self.findings.aliases)
 
     def open_tests(self) -> dict[str, ImageSet]:
         names = (name for name in ("test", "web_test") if name in self.record["inputs"])
-        return {name: open_source(self._source(name), self.findings.class_names) for name in names}
+        return {name: self._listed(self._source(name)) for name in names}
 
     def read(self, row: int) -> bytes:
         """The picture that the run judged. Raises UnreadableImage, also if another is there."""
@@ -90,6 +92,17 @@ class StoredRun:
         if content_of(data := images.read(index)) != self.findings.files[row].content:
             raise UnreadableImage("another picture has taken its place")
         return data
+
+    def read_test(self, content: str) -> bytes:
+        """As `read`, for a test photo."""
+        path = next((one.path for one in self.findings.tests if one.content == content), None)
+        if path is None or content_of(data := self._test_store.read(path)) != content:
+            raise UnreadableImage("the run scored no such picture")
+        return data
+
+    @functools.cached_property
+    def _test_store(self) -> Store:
+        return self.open_tests()["test"].store
 
     def lost_inputs(self) -> list[str]:
         """The inputs, such as `web`, of which a few files were tried and none was found."""
@@ -110,6 +123,12 @@ class StoredRun:
     def _source(self, name: str) -> Source:
         return self.moved.get(name) or recorded_source(self.record["inputs"][name])
 
+    def _listed(self, source: Source) -> ImageSet:
+        """A list's numbers stand for the classes as they were before any edit."""
+        names, edits = self.findings.class_names, self.record.get("class_edits")
+        before = tuple(dict.fromkeys([*(edits[0] if edits else ()), *names]))
+        return open_source(source, before).renamed(self.findings.aliases).with_classes(names)
+
     def _images(self, role: Role) -> ImageSet:
         rows, names = np.flatnonzero(self.findings.roles == role), self.findings.class_names
         source = self._source(role.source) if len(rows) else self.folder
@@ -124,7 +143,7 @@ class StoredRun:
             # The paths are known, so a folder need not be listed.
             if isinstance(source, str | Path) and Path(source).expanduser().is_dir():
                 return dataclasses.replace(images, store=Files(existing_path(source).resolve()))
-            listed = open_source(source, None if role == Role.WEB else names).with_classes(names)
+            listed = self._listed(open_source(source) if role == Role.WEB else source)
         except FoproError as error:
             if role.source in self.moved:
                 raise

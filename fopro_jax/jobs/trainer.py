@@ -27,6 +27,7 @@ from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import CachedInputs, ImageInputs, Inputs
 from fopro_jax.training.loop import fit
 from fopro_jax.webly.adaptation import Adaptation, Prior
+from fopro_jax.webly.distillation import Distillation, in_eight_bits
 from fopro_jax.webly.method import Method
 from fopro_jax.webly.methods import METHODS
 from fopro_jax.webly.state import Params
@@ -79,25 +80,29 @@ def run_trainer(plan: Plan, sets: Sets, roster: Roster, folder: Path) -> Trained
 
 @_explaining_memory
 def adapt_encoder(
-    plan: Plan, sets: Sets, roster: Roster, priors: Priors, folder: Path
+    plan: Plan, sets: Sets, roster: Roster, priors: Priors, folder: Path, taught: Any = None
 ) -> tuple[FrozenEncoder, FrozenEncoder, dict[str, Any]]:
-    """As `run_trainer`: the encoder, the same before the held-out rows joined, and metrics."""
+    """As `run_trainer`: the encoder, the same before the held-out rows joined, and metrics.
+
+    A student is `taught` these features, [N, any].
+    """
     config, backbone = plan.config, create_backbone(plan.config)
     encoder, _ = _first_weights(config, sets)
     size = nearest_image_size(encoder.name, min(config.adapt.image_size, config.image_size))
-    method = Adaptation(
+    method = (Distillation if plan.has_student else Adaptation)(
         config,
         backbone,
         dataclasses.replace(roster, included=priors.trains),
-        Prior(priors.candidates, priors.shares),
+        Prior(priors.candidates, priors.shares, taught),
         priors.is_held_out,
     )
-    views = ConfigDict(config.views.to_dict() | {"flip": False, "shots": ("centre",)})
+    views = ConfigDict(config.views.to_dict() | {"flip": False, "shots": config.views.shots[:1]})
     inputs = ImageInputs(tuple(sets.by_role.values()), size, views)
     trained = fit(method, encoder.variables, _feed(method, inputs), folder)
     encoder = dataclasses.replace(encoder, views=views.shots, crops_wide=False)
     averages = trained.state.memory.momentum_encoder, trained.state.memory.early_encoder
-    last, early = (_with_blocks(encoder, on_host(blocks), {}) for blocks in averages)
+    store = in_eight_bits if plan.has_student else on_host
+    last, early = (_with_blocks(encoder, store(blocks), {}) for blocks in averages)
     return last, early, trained.metrics
 
 

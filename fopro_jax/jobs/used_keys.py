@@ -36,6 +36,8 @@ def why_unused(plan: Plan, key: str) -> str:
         return f"it is for method=recipe, and the method is {method}"
     if key.startswith("adapt.") and method != ADAPTATION:
         return "it is for --config finetune"
+    if key.startswith("student.") and not plan.has_student:
+        return "it is for --config mobile"
     if not method:
         if key.startswith((*_TRAINER, *_AUGMENTATION)):
             return "this run trains no network; for that, use --config finetune"

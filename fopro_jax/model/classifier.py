@@ -1,36 +1,29 @@
 """A trained model, for use: it names photos, changes its classes and exports itself."""
 
 import dataclasses
-import io
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from fopro_jax.data.folders import find_images
-from fopro_jax.data.images import UnreadableImage, split_batch, to_rgb
+from fopro_jax.data.images import UnreadableImage
+from fopro_jax.data.in_memory import Images, as_file, listed
 from fopro_jax.data.sources import Source, open_source
-from fopro_jax.data.stores import read_file
 from fopro_jax.errors import FoproError
 from fopro_jax.formats.paths import check_unused, check_utf8
 from fopro_jax.formats.replacing_runs import remove
 from fopro_jax.model import editing
-from fopro_jax.model.evaluation import Evaluation, top_classes
+from fopro_jax.model.evaluation import Answers, Evaluation
 from fopro_jax.model.export import write_export
 from fopro_jax.model.model import Model, Output
 from fopro_jax.model.page import write_page
 from fopro_jax.model.seen import Seen
 from fopro_jax.model.storage import load_model, save_model
+from fopro_jax.vectors import unit_rows
 
 logger = logging.getLogger(__name__)
-
-# A file, its bytes or stream, a folder, a PIL image or an array; or a sequence or a batch of them.
-Images = Any
-Buffer = bytes | bytearray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +68,7 @@ class Classifier:
 
         Args:
             images: Files, their bytes or streams, folders, PIL images or arrays [H, W, 3]: one, or
-                any number.
+                any number. Or a data frame or a data set with a column of them.
             unknown: Whether an image may be of no known class.
             top: How many classes to rank in each prediction's `top`.
         """
@@ -85,7 +78,7 @@ class Classifier:
         """As `predict`, but yields each answer when it is ready."""
         if top < 1:
             raise FoproError(f"top must be 1 or more, not {top}.")
-        items = _listed(images)
+        items = listed(images)
         if unknown and np.isinf(self.model.statistics.known_mean):
             logger.info("This model came without images, so it never answers unknown.")
         for item, output in zip(items, self._run(items, "Predicting"), strict=True):
@@ -108,17 +101,31 @@ class Classifier:
 
         Copies of pictures that the model learnt from do not count; `left_out` says how many.
         """
-        images = open_source(test, self.class_names)
-        seen = self.seen()
-        outputs = self.model.run(images, "Encoding test photos", also=seen.needs)
-        top = top_classes(images, outputs)
-        summary = Evaluation(images, top, seen.among(images)).summary()
-        if "accuracy" not in summary:
+        return self.evaluation(test).summary()
+
+    def evaluation(self, test: Source) -> Evaluation:
+        """What `evaluate` sums up."""
+        model, seen = self.model, self.seen()
+        images = open_source(test, model.class_names, model.aliases)
+        outputs = model.run(images, "Encoding test photos", also=seen.needs)
+        found = Evaluation(images, Answers.collect(images, outputs), seen.among(images))
+        if not found.counts.any():
             raise FoproError(
-                f"The model learnt from all {summary['left_out']:,} images of {images.origin}, so "
-                "they say nothing of its accuracy. Give it photos that it has not seen."
+                f"The model learnt from all {found.has_trained.sum():,} images of {images.origin}, "
+                "so they say nothing of its accuracy. Give it photos that it has not seen."
             )
-        return summary
+        return found
+
+    def embed(self, images: Images) -> np.ndarray:
+        """float32[images, D]: the features that the classifier sees, at unit length."""
+        items = listed(images)
+        features = np.zeros((len(items), len(self.model.head.logits.kernel)), np.float32)
+        for row, output in enumerate(self._run(items, "Encoding photos")):
+            if isinstance(output, UnreadableImage):
+                which = items[row] if isinstance(items[row], Path) else f"image {row}"
+                raise FoproError(f"Cannot read {which}: {output}. Leave it out.")
+            features[row] = unit_rows(output.features)
+        return features
 
     def add_class(self, name: str, images: Images = (), *, use_name: bool = True) -> "Classifier":
         """A classifier that also knows `name`, from its meaning, from photos or from both.
@@ -131,7 +138,7 @@ class Classifier:
         """
         if not name.strip():
             raise FoproError("The new class needs a name.")
-        items, place = _listed(images), editing.find_class(self.model, name)
+        items, place = listed(images), editing.find_class(self.model, name)
         photos, readable = [], []
         for item, output in zip(items, self._run(items, "Encoding photos"), strict=True):
             if isinstance(output, UnreadableImage):
@@ -147,7 +154,7 @@ class Classifier:
             model = editing.add_class(self.model, name, np.array(photos), use_name)
         else:
             model = editing.add_photos(self.model, place, np.array(photos))
-        added = Seen.of_files(map(_as_file, readable))
+        added = Seen.of_files(map(as_file, readable))
         return Classifier(model, lambda: self.seen().joined(added), self.run)
 
     def remove_class(self, name: str) -> "Classifier":
@@ -204,33 +211,3 @@ def load(run: str | Path) -> Classifier:
     return Classifier(
         load_model(Path(run).expanduser()), lambda: Seen.load(folder), folder.resolve().name
     )
-
-
-def _listed(images: Images) -> list[Any]:
-    """One item per image. Folders are opened."""
-    if hasattr(images, "shape") and getattr(images.dtype, "kind", "") not in ("O", "U"):
-        return split_batch(images)
-    is_one = isinstance(images, str | os.PathLike | Image.Image | Buffer) or hasattr(images, "read")
-    items: list[Any] = []
-    for image in [images] if is_one else images:
-        if isinstance(image, str | os.PathLike):
-            items += find_images([os.fspath(image)])
-        elif hasattr(image, "read"):
-            if isinstance(image, io.TextIOBase):
-                raise FoproError("That file is open as text. Open it with the mode 'rb'.")
-            items.append(image.read())
-        else:
-            if isinstance(image, Image.Image):
-                image.load()  # Pillow reads lazily, which threads must not do at once.
-            items.append(bytes(image) if isinstance(image, Buffer) else image)
-    return items
-
-
-def _as_file(item: Any) -> bytes:
-    if isinstance(item, bytes):
-        return item
-    if isinstance(item, Path):
-        return read_file(item)
-    stream = io.BytesIO()
-    to_rgb(item).save(stream, "BMP")
-    return stream.getvalue()

@@ -77,7 +77,9 @@ def regroup(model: Model, names: Sequence[str], into: str | None) -> Model:
         raise FoproError("That would leave the model with no class. Keep at least one.")
     places = [REMOVED if name is None else kept.index(name) for name in renamed]
     members = tuple(REMOVED if old == REMOVED else places[old] for old in model.places.tolist())
-    return dataclasses.replace(model, class_names=kept, members=members)
+    gone = {model.class_names[k]: into or "" for k in chosen}
+    aliases = {old: gone.get(new, new) for old, new in model.aliases.items()} | gone
+    return dataclasses.replace(model, class_names=kept, members=members, aliases=aliases)
 
 
 def set_strictness(model: Model, share: float) -> Model:

@@ -46,6 +46,7 @@ class Model:
         members: For each class of the head, its place in `class_names`, or REMOVED. Classes that
             were merged share a place. Empty if they are the same.
         text_weights: Where the weights that read names are, if the first encoder has such a twin.
+        aliases: What each class that was renamed or merged is now called; "" if it was removed.
     """
 
     class_names: tuple[str, ...]
@@ -55,6 +56,7 @@ class Model:
     fixed: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     members: tuple[int, ...] = ()
     text_weights: str = ""
+    aliases: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def text(self) -> TextEncoder | None:

@@ -36,6 +36,7 @@ def save_model(model: Model, run: Path) -> None:
         "class_names": model.class_names,
         "members": model.members,
         "text_weights": model.text_weights,
+        "aliases": list(model.aliases.items()),
         "encoders": [{key: getattr(one, key) for key in _SETTINGS} for one in model.encoders],
         "empty": {
             name: {key: [x.shape, x.dtype.name] for key, x in tree.items() if not x.size}
@@ -79,6 +80,7 @@ def load_model(run: Path) -> Model:
         fixed=fixed,
         members=tuple(metadata.get("members", ())),
         text_weights=metadata.get("text_weights", ""),
+        aliases=dict(metadata.get("aliases", ())),
     )
 
 

@@ -37,10 +37,7 @@ def weigh_encoder(known: Statistics, trial: Trial, width: int, had_room: bool) -
 def with_all_photos(
     estimate: Estimate, known: Statistics, trial: Trial, checked: Checked, width: int
 ) -> Estimate:
-    """Eq 27: the new photos' accuracy, post-stratified by the frozen encoders' hits on all photos.
-
-    No source can be left out, as the encoder has learnt from all of them.
-    """
+    """Eq 27: the new photos' accuracy, post-stratified by the frozen encoders' hits on all."""
     everything = trial._replace(is_new=np.ones_like(trial.is_new))
     frozen = check_photos(discounted(known, width, 0), everything)[1]
     labels, weights = trial.photos.labels, trial.photos.weights * trial.is_typical * checked.right
@@ -52,4 +49,4 @@ def with_all_photos(
     gained = new @ (is_hit & ~was_hit) / (new @ ~was_hit + 1)
     accuracy = float(share * kept + (1 - share) * gained)
     ends = *estimate.interval, *wilson(accuracy, balanced_accuracy(is_hit, labels, new)[1])
-    return estimate._replace(accuracy=accuracy, interval=(min(ends), max(ends)), without={})
+    return estimate._replace(accuracy=accuracy, interval=(min(ends), max(ends)))

@@ -1,5 +1,7 @@
 """The whole recipe on a run's features: a verdict on each file, and a head."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +11,29 @@ from fopro_jax.data.roster import OUTLIER, Judgement, Reason, Role, Roster
 from fopro_jax.recipe.constants import ALPHA
 from fopro_jax.recipe.judging import decide
 from fopro_jax.recipe.learning import Fitted, learn
+from fopro_jax.recipe.neighbours import new_kinds
 from fopro_jax.recipe.priors import Priors, gather_priors
 from fopro_jax.recipe.rows import Encoded, Rows, distinct_rows
 from fopro_jax.recipe.self_training import worth_labelling
-from fopro_jax.recipe.streaming import Selection, by_rows
+from fopro_jax.recipe.streaming import Selection, by_rows, read, sample
+
+_MOST_GROUPED = 4096
 
 
 class Conclusion(NamedTuple):
-    """By roster row. `to_label` has the unlabelled photos, those most worth labelling first."""
+    """By roster row.
+
+    Attributes:
+        to_label: The unlabelled photos, those most worth labelling first.
+        new_kinds: Groups of them that fit no class.
+        teacher: What judged the files, if `fitted` is its student.
+    """
 
     judgement: Judgement
     fitted: Fitted | None
     to_label: list[int]
+    new_kinds: Sequence[list[int]] = ()
+    teacher: Fitted | None = None
 
 
 def conclude(encoded: Encoded, roster: Roster, pictures: np.ndarray) -> Conclusion:
@@ -39,7 +52,27 @@ def conclude(encoded: Encoded, roster: Roster, pictures: np.ndarray) -> Conclusi
     pool = np.flatnonzero(encoded.readable & (roster.roles == Role.UNLABELLED) & roster.included)
     pool = pool[np.unique(place[pool], return_index=True)[1]]
     to_label = pool[np.argsort(turns[place[pool]], kind="stable")].tolist()
-    return Conclusion(judgement.obeying(roster), fitted, to_label)
+    judgement, groups = judgement.obeying(roster), []
+    if fitted and len(pool) and len(known := np.flatnonzero(trained_as(judgement, roster) >= 0)):
+        pool, known = sample(pool, _MOST_GROUPED), sample(known, _MOST_GROUPED)
+        found_kinds = new_kinds(fitted.head, *(read(encoded.features, x) for x in (pool, known)))
+        groups = [pool[members].tolist() for members in found_kinds]
+    return Conclusion(judgement, fitted, to_label, groups)
+
+
+def trained_as(judgement: Judgement, roster: Roster) -> np.ndarray:
+    """int[N]: the class that each row has taught, or OUTLIER."""
+    teaches = judgement.readable & roster.included & (roster.roles != Role.UNLABELLED)
+    return np.where(teaches, judgement.labels, OUTLIER)
+
+
+def teach(taught: Conclusion, student: Encoded, roster: Roster, pictures: np.ndarray) -> Conclusion:
+    """With the head of a `student`, which takes its teacher's word on each file."""
+    judgement = taught.judgement
+    # A file that was dropped only out of doubt is no example of `unknown`.
+    included = roster.included & ~(roster.web & (judgement.reasons == Reason.UNSURE))
+    fitted = follow(judgement, student, dataclasses.replace(roster, included=included), pictures)[1]
+    return taught._replace(fitted=fitted, teacher=taught.fitted)
 
 
 def follow(

@@ -41,11 +41,12 @@ def balanced_accuracy(
 
 
 def estimate_accuracy(
-    known: Statistics, without_web: Statistics, checked: Checked, is_typical: np.ndarray
+    known: Statistics, without_web: Statistics | None, checked: Checked, is_typical: np.ndarray
 ) -> Estimate | None:
     """None if no photo could be held out that `is_typical` (bool[S]) of the photos to come.
 
     A doubted photo counts as an error at the interval's low end, and not at all at its high end.
+    With no `without_web`, no source is left out.
     """
     photos, labels, right = checked.photos, checked.photos.labels, checked.right
     if not (weights := photos.weights * (checked.is_scored & is_typical)).any():
@@ -59,12 +60,12 @@ def estimate_accuracy(
         return accuracy(held_out(other, photos, checked.folds)[0] @ other.source_weights)[0]
 
     without, has_web, has_names = {}, known.web.files.any(), known.names.any()
-    if has_web or has_names:
+    if without_web and (has_web or has_names):
         unaided = to_head(known._replace(photos=photos.take(slice(0))))
         without["photos"] = accuracy(unaided.logits(photos.features) - known.log_priors)[0]
-    if has_names:
+    if without_web and has_names:
         without["names"] = from_sources(known._replace(names=0 * known.names))
-    if has_web and (has_names or checked.folds.any()):
+    if without_web and has_web and (has_names or checked.folds.any()):
         without["web"] = from_sources(without_web)
     low, high = (wilson(*accuracy(checked.logits, x)) for x in (right >= 0, right >= 0.5))
     chances = softmax(checked.logits, axis=1)[np.arange(len(labels)), labels]

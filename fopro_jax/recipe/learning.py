@@ -84,17 +84,18 @@ def learn(
     unaided = fit_web(regression, web, beliefs, names)._replace(log_priors=priors)
     unaided = unaided._replace(blanks=encoded.blanks.reshape(-1, names.shape[1]))
     weighed, frozen_width = unaided, rows.frozen_width
-    if is_adapted := rows.has_trained.any():
+    if rows.has_partner:
         weight = weigh_encoder(unaided, trial, frozen_width, encoded.had_room)
         weighed = discounted(unaided, frozen_width, weight)
     known, checked = check_photos(weighed, trial)
     estimate = None
-    if labels is None and len(used):
-        none = web.take(slice(0))
-        no_beliefs = Beliefs.settled(none.labels, none.labels)
-        without_web = fit_web(fit_regression(none, photos.features), none, no_beliefs, names)
+    if len(used) and (labels is None or rows.has_trained.any()):
+        without_web, none = None, web.take(slice(0))
+        if not rows.has_trained.any():  # No source can be taken out of an encoder.
+            no_beliefs = Beliefs.settled(none.labels, none.labels)
+            without_web = fit_web(fit_regression(none, photos.features), none, no_beliefs, names)
         estimate = estimate_accuracy(known, without_web, checked, trial.is_typical)
-        if estimate and is_adapted:
+        if estimate and rows.has_partner:
             estimate = with_all_photos(estimate, unaided, trial, checked, frozen_width)
 
     marked = sample(np.flatnonzero(pool.answers == OUTLIER), _MOST_PHOTOS)

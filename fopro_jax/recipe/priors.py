@@ -14,9 +14,10 @@ from fopro_jax.recipe.by_class import ranks_in_class
 from fopro_jax.recipe.judging import Beliefs
 from fopro_jax.recipe.learning import Fitted
 from fopro_jax.recipe.rows import Rows
-from fopro_jax.recipe.streaming import Selection, by_rows, sample
+from fopro_jax.recipe.streaming import Features, Selection, by_rows, read, sample
+from fopro_jax.vectors import unit_rows
 
-_CANDIDATES = 8
+_CANDIDATES, _TAUGHT_CHANNELS, _MOST_DECOMPOSED = 8, 128, 8192
 _HELD_OUT_FOLDS = 0, 2  # A class's first photo, and about half of the rest.
 _ONE_FILE_IN, _MOST_HELD_OUT_FILES = 10, 1024
 
@@ -35,6 +36,21 @@ class Priors(NamedTuple):
         weights = np.where(roster.web & ~roster.verified, weight, 1).astype(np.float32)[:, None]
         as_given = np.eye(1, self.shares.shape[1], dtype=np.float32)
         return self._replace(shares=weights * self.shares + (1 - weights) * as_given)
+
+
+def teaching_features(features: Features, trains: np.ndarray) -> np.ndarray:
+    """float16[N, at most 128], at unit length: the leading components, half whitened."""
+    from sklearn.utils.extmath import randomized_svd  # Importing it takes a second.
+
+    some = read(features, sample(np.flatnonzero(trains), _MOST_DECOMPOSED))
+    centre = some.mean(axis=0)
+    _, scales, axes = randomized_svd(some - centre, _TAUGHT_CHANNELS, random_state=0)
+    kernel = axes.T / np.sqrt(scales + 0.01 * scales[0])
+
+    def project(rows: np.ndarray) -> tuple[np.ndarray]:
+        return (unit_rows((rows - centre) @ kernel).astype(np.float16),)
+
+    return by_rows(project, features, size=2048)[0]
 
 
 def gather_priors(rows: Rows, place: np.ndarray, beliefs: Beliefs, fitted: Fitted) -> Priors:

@@ -21,6 +21,7 @@ class Encoded(NamedTuple):
         blanks: [any, D], of frames that show nothing.
         text_logits: The scale and the bias that make a logit of a cosine with a text.
         had_room: Whether the frozen encoders left an adapted one room to gain.
+        tests: float16[T, D], of the test photos that count. Nothing learns from them.
     """
 
     features: Features
@@ -33,6 +34,7 @@ class Encoded(NamedTuple):
     has_trained: np.ndarray | np.bool = np.False_
     had_room: bool = True
     in_scene: np.ndarray | np.bool = np.False_
+    tests: np.ndarray = np.zeros(0, np.float16)
 
 
 class Photos(NamedTuple):
@@ -95,8 +97,13 @@ class Rows:
 
     @property
     def frozen_width(self) -> int:
-        """The channels before those of an encoder that has trained on the images."""
-        return sum(self.widths[:-1] if self.has_trained.any() else self.widths)
+        """The channels before those of such a partner."""
+        return sum(self.widths[:-1] if self.has_partner else self.widths)
+
+    @property
+    def has_partner(self) -> bool:
+        """Whether an encoder that has trained stands beside frozen ones."""
+        return bool(self.has_trained.any()) and len(self.widths) > 1
 
     @property
     def teaches(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Catalogue:
     labels: np.ndarray
     read_content: Callable[[int], str]
     read_contents: Callable[[], Sequence[str]]
+    aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)  # As a model's.
 
     @functools.cached_property
     def contents(self) -> Sequence[str]:

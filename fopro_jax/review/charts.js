@@ -21,12 +21,12 @@ function drawMap() {
     const [tag, attributes] = {
       web: ["circle", { cx: x, cy: y, r: 3.2, fill, opacity: 0.65 }],
       outlier: ["path", { d: `M${x - 3} ${y - 3}l6 6m0 -6l-6 6`, stroke: "#7b8594" }],
-      shot: ["path", { d: `M${x} ${y - 7}l6.5 11h-13z`, fill, stroke: "#1c2330" }],
+      shot: ["path", { d: `M${x} ${y - 7}l6.5 11h-13z`, fill, style: "stroke: var(--ink)" }],
       prototype: ["circle", { cx: x, cy: y, r: 6, fill: "white", stroke: fill, "stroke-width": 4 }],
     }[kind];
     svg.append(shape(tag, attributes, shape("title", {}, data.files[row]?.path ?? name)));
     if (kind === "prototype") {
-      const text = shape("text", { x, y: y - 13, "text-anchor": "middle" }, name);
+      const text = shape("text", { x, y: y - 13, "text-anchor": "middle" }, name.length > 30 ? `${name.slice(0, 14)}…${name.slice(-14)}` : name);
       text.onclick = () => showClass(label);
       names.push(text);
     }

@@ -35,7 +35,7 @@ class ClassSummary:
 def summarise_classes(findings: Findings) -> list[ClassSummary]:
     """One for each class, in order."""
     names, metrics = findings.class_names, findings.metrics
-    shots = collections.Counter(one.given_label for one in findings.of(Role.TRUSTED))
+    shots = collections.Counter(findings.trusted().values())
     by_class: dict[str, list[Verdict]] = {name: [] for name in names}
     for verdict in findings.of(Role.WEB):
         by_class[verdict.given_label].append(verdict)
@@ -74,7 +74,11 @@ def _web_troubles(verdicts: list[Verdict]) -> list[tuple[float, str]]:
     off_topic = sum(verdict.reason == OFF_TOPIC for verdict in verdicts)
     leaked = sum(bool(verdict.leak) and not verdict.held_out for verdict in verdicts)
     troubles = []
-    if not kept:
+    moved = collections.Counter(one.likeliest for one in verdicts if one.verdict != "keep")
+    other, count = max(moved.items(), key=lambda pair: pair[1], default=("", 0))
+    if count > total / 2 and off_topic < count / 2 and other not in ("", verdicts[0].given_label):
+        troubles.append((count / total, f"{count:,} of {total:,} web files look like {other}"))
+    elif not kept:
         troubles.append((1.0, "no web file was kept"))
     elif off_topic >= total / 10:
         text = f"{off_topic:,} of {total:,} web files show something else: check the search query"

@@ -27,6 +27,7 @@ from fopro_jax.formats.tables import (
     write_csv,
 )
 from fopro_jax.review.catalogue import Catalogue
+from fopro_jax.review.class_edits import Edits, as_rows, is_about_class
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ def read_corrections(
     "" for the one that is there now. `judged` gives the files of the last run, which tell a renamed
     class from an unknown one, and a renamed file from its copy.
     """
-    by_key, names = group_by_key(catalogue.class_names), (*catalogue.class_names, "")
+    by_key, names = _classes_by_key(catalogue), (*catalogue.class_names, "")
     corrections: Corrections = {}
     lines: dict[Key, int] = {}
     overruled = []
@@ -95,9 +96,11 @@ def read_corrections(
             if content in ("", catalogue.read_content(row)):
                 if verdict == "relabel" or (verdict == "keep" and not given):
                     label = _find_class(label, by_key, where)
-                    correction = Correction("keep" if label == given else "relabel", label)
+                    correction = _given_as(label, given, catalogue)
                 else:
-                    if has_label and _name_key(label) != _name_key(given):
+                    if has_label and _name_key(catalogue.aliases.get(label, label)) != _name_key(
+                        given
+                    ):
                         overruled.append(path)
                     correction = Correction(verdict, given if verdict == "keep" else "")
             content = content or seen_at(role, path, correction) or catalogue.read_content(row)
@@ -117,11 +120,29 @@ def read_corrections(
     return corrections
 
 
-def write_corrections(stream: TextIO, corrections: Corrections) -> None:
+def moved_to(file: Path, catalogue: Catalogue | None = None) -> list[str]:
+    """The labels that the file gives: to any file, or to those of the `catalogue`."""
+    labels = (
+        cells["label"].strip()
+        for _, cells in _read_rows(file)
+        if cells["verdict"].casefold() in ("", "relabel")
+        and not (catalogue and _find_row(catalogue, cells["source"], cells["path"])[1] is None)
+    )
+    return [label for label in dict.fromkeys(labels) if label and is_utf8(label)]
+
+
+def unknown_labels(file: Path, catalogue: Catalogue) -> list[str]:
+    """Those of `moved_to` that are no class."""
+    known = set(map(_name_key, (*catalogue.class_names, *catalogue.aliases)))
+    labels = {_name_key(label): label for label in reversed(moved_to(file, catalogue))}
+    return [label for key, label in labels.items() if key not in known]
+
+
+def write_corrections(stream: TextIO, corrections: Corrections, edits: Edits) -> None:
     rows = (
         (key.path, *corrections[key], key.role.source, key.content) for key in sorted(corrections)
     )
-    write_csv(stream, ("path", *Correction._fields, "source", "content"), rows)
+    write_csv(stream, ("path", *Correction._fields, "source", "content"), [*as_rows(edits), *rows])
 
 
 def row_of(catalogue: Catalogue, key: Key) -> int | None:
@@ -134,7 +155,7 @@ def answers(corrections: Corrections, catalogue: Catalogue) -> dict[int, int]:
     """For each corrected row in order, its class or OUTLIER."""
     label_of = {name: label for label, name in enumerate(catalogue.class_names)}
     found = (
-        (row, label_of.get(correction.label, OUTLIER))
+        (row, label_of.get(catalogue.aliases.get(correction.label, correction.label), OUTLIER))
         for key, correction in corrections.items()
         if correction.verdict and (row := row_of(catalogue, key)) is not None
     )
@@ -161,7 +182,17 @@ def _read_rows(file: str | Path) -> list[tuple[int, dict[str, str]]]:
             f"{file} gives no verdict. Fill in a column called verdict or label. To withdraw "
             "corrections, give the columns path and verdict alone."
         )
-    return rows
+    return [(line, cells) for line, cells in rows if not is_about_class(cells)]
+
+
+def _classes_by_key(catalogue: Catalogue) -> dict[str, list[str]]:
+    """A correction keeps the name that it was given under, in case an edit is withdrawn."""
+    return group_by_key(list(catalogue.aliases)) | group_by_key(catalogue.class_names)
+
+
+def _given_as(label: str, given: str, catalogue: Catalogue) -> Correction:
+    is_own = label == given and given not in catalogue.aliases.values()
+    return Correction("keep" if is_own else "relabel", label)
 
 
 def _find_row(catalogue: Catalogue, source: str, path: str) -> tuple[Role, int | None]:
@@ -193,7 +224,7 @@ def _follow(
         entry = Correction(correction.verdict, "")
         if correction.verdict in ("keep", "relabel"):
             label = _find_class(correction.label or given, by_key, where)
-            entry = Correction("keep" if label == given else "relabel", label)
+            entry = _given_as(label, given, catalogue)
         moved.append((key._replace(path=path), entry))
     return [(key, correction), *moved]
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import json
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from fopro_jax.errors import FoproError
 from fopro_jax.formats.files import read_json
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.review.catalogue import Catalogue
+from fopro_jax.review.predictions import Scored
 from fopro_jax.review.verdicts import CORRECTED, Verdict
 
 FILE = "findings.npz"
@@ -31,6 +33,8 @@ class Findings:
         needs: For each class, how much another trusted photo would help, and why.
         to_label: The rows of the unlabelled photos, those worth labelling first.
         mistakes: Counts test images by (truth, answer).
+        tests: The test photos that count. Format 3 kept only their `mistakes`.
+        new_kinds: Groups of rows of unlabelled photos that fit no class.
     """
 
     class_names: tuple[str, ...]
@@ -44,15 +48,28 @@ class Findings:
     to_label: list[int]
     mistakes: collections.Counter[tuple[str, str]]
     metrics: dict[str, Any]
+    tests: Sequence[Scored] = ()
+    new_kinds: Sequence[list[int]] = ()
+    aliases: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def of(self, role: Role) -> list[Verdict]:
         return [self.files[row] for row in np.flatnonzero(self.roles == role).tolist()]
+
+    def trusted(self) -> dict[int, str]:
+        """By row, the class of each trusted photo, and of each field photo that you labelled."""
+        photos = np.flatnonzero(self.roles != Role.WEB).tolist()
+        return {
+            row: name
+            for row in photos
+            if (name := self.files[row].label or self.files[row].given_label)
+        }
 
     def catalogue(self) -> Catalogue:
         """The files as they were when the run judged them."""
         label_of = {name: label for label, name in enumerate(self.class_names)}
         return Catalogue(
             class_names=self.class_names,
+            aliases=self.aliases,
             roles=self.roles,
             paths=[one.path for one in self.files],
             labels=np.array([label_of.get(one.given_label, OUTLIER) for one in self.files], int),
@@ -64,7 +81,16 @@ class Findings:
         """All but the metrics, which have their own file."""
         record = {
             key: getattr(self, key)
-            for key in ("class_names", "origin", "marks", "needs", "to_label")
+            for key in (
+                "class_names",
+                "origin",
+                "marks",
+                "needs",
+                "to_label",
+                "tests",
+                "new_kinds",
+                "aliases",
+            )
         }
         record["answers"] = list(self.answers.items())
         record["mistakes"] = list(self.mistakes.items())
@@ -108,4 +134,7 @@ class Findings:
                 {tuple(pair): count for pair, count in record["mistakes"]}
             ),
             metrics=read_json(metrics),
+            tests=[Scored(*fields) for fields in record.get("tests", ())],
+            new_kinds=record.get("new_kinds", ()),
+            aliases=record.get("aliases", {}),
         )

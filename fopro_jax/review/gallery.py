@@ -40,9 +40,11 @@ def fill_shelves(findings: Findings, summaries: list[ClassSummary]) -> dict[int,
         summaries, key=lambda one: (-one.trouble, one.counts["keep"] - one.counts.total())
     )
     rows_of = collections.defaultdict(list)
-    for row, (role, one) in enumerate(zip(findings.roles.tolist(), files, strict=True)):
-        if one.verdict != "unreadable":
-            rows_of[role, one.given_label].append(row)
+    for row in np.flatnonzero(findings.roles == Role.WEB).tolist():
+        if files[row].verdict != "unreadable":
+            rows_of[Role.WEB, files[row].given_label].append(row)
+    for row, name in findings.trusted().items():
+        rows_of[Role.TRUSTED, name].append(row)
     shelves = {}
     for summary in ranked[: PICTURES // room]:
         web = rows_of[Role.WEB, summary.name]

@@ -12,18 +12,30 @@ from fopro_jax.data.roster import Role
 from fopro_jax.review import gallery
 from fopro_jax.review.class_summaries import ClassSummary, summarise_classes
 from fopro_jax.review.findings import Findings
+from fopro_jax.review.predictions import describe_change, surest_mistakes
 
-_CURVE_POINTS = 300
+_CURVE_POINTS, _MISTAKES = 300, 24
 
 
-def render_report(findings: Findings, thumbnails: Callable[[list[int]], Iterable[bytes]]) -> str:
-    """The page. `thumbnails` gives the thumbnail of each of these sorted rows."""
+def render_report(
+    findings: Findings,
+    thumbnails: Callable[[list[int]], Iterable[bytes]],
+    test_thumbnails: Callable[[list[str]], Iterable[bytes]],
+) -> str:
+    """The page. The functions give the thumbnails of sorted rows, and of test photos by path."""
     verdicts, history = findings.of(Role.WEB), findings.metrics["history"]
     summaries = summarise_classes(findings)
     shelves, groups = gallery.fill_shelves(findings, summaries), gallery.choose_groups(findings)
     shown = {row for shelf in shelves.values() for rows in shelf for row in rows}
     shown |= {row for _, rows in groups for row in rows}
+    wrong = [findings.tests[place] for place in surest_mistakes(findings.tests)[:_MISTAKES]]
+    shown |= {row for one in wrong for row in one.pulls}
+    pictures = test_thumbnails([one.path for one in wrong]) if wrong else ()
     data = {
+        "mistakes": [
+            one._asdict() | {"jpeg": base64.b64encode(picture).decode()}
+            for one, picture in zip(wrong, pictures, strict=True)
+        ],
         "classes": [
             {
                 "name": summary.name,
@@ -50,6 +62,7 @@ def render_report(findings: Findings, thumbnails: Callable[[list[int]], Iterable
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format}
+    environment.filters["change"] = describe_change
     page = environment.get_template("report.html").render(
         data=data,
         origin=findings.origin,

@@ -10,8 +10,7 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-function card(row, describe) {
-  const file = data.files[row];
+function card(row, describe, file = data.files[row]) {
   const [kind, text, number] = describe(file);
   const title = [file.path, file.reason, file.held_out].filter(Boolean).join("\n");
   return element(
@@ -109,6 +108,13 @@ function showGroup([size, rows]) {
   );
 }
 
+function showMistake(photo) {
+  const pulls = cards(photo.pulls, (file) => ["", file.source === "web" ? "Web file" : "Trusted photo"]);
+  pulls.prepend(card(null, () => ["outlier", "Test photo", `${Math.round(100 * photo.confidence)}%`], photo));
+  return element("div", {}, element("h3", {}, `${photo.true_label} taken for ${photo.label}`), pulls);
+}
+
+byId("wrong").append(...data.mistakes.map(showMistake));
 for (const node of classButtons) byId("classes").append(node);
 byId("groups").append(...data.groups.map(showGroup));
 byId("search").oninput = ({ target }) => {

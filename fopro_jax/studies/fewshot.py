@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import logging
 import math
 import time
 from pathlib import Path
@@ -13,12 +14,16 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from fopro_jax.config import flatten, load_config, override
-from fopro_jax.errors import FoproError
+from fopro_jax.errors import FoproError, counted
 from fopro_jax.fewshot.episodes import BaseClasses, mean_and_ci95, sample_episodes
 from fopro_jax.fewshot.methods import METHODS
 from fopro_jax.fewshot.runner import compile_episodes
+from fopro_jax.formats.feature_files import FeatureSet
 from fopro_jax.studies.fewshot_data import load_classes, name_vectors
 
+logger = logging.getLogger(__name__)
+
+_TIMED_SECONDS, _LONG_SECONDS = 3, 60
 _MOST_DRAWS = 10**9  # Episodes times images in each: 4 GB of indices.
 _CHOICES = {
     "method": tuple(METHODS),
@@ -77,21 +82,8 @@ def evaluate_fewshot(
     config = fewshot_config(config, **settings)
     method = METHODS[config.method]
     base, novel = load_classes(features_path, config)
-    fitted = base_names = novel_names = None
-    if method.fit is not None:
-        if base is None:
-            needless = ", ".join(name for name, other in METHODS.items() if other.fit is None)
-            raise FoproError(
-                f"{config.method} needs base classes, and {features_path} has no train split. "
-                f"Give --base-features FILE, or a --method that needs none: {needless}."
-            )
-        if method.reads_names:
-            base_names, novel_names = name_vectors(base, novel, config.names)
-        fit, classes = method.fit, len(base.class_names)
-        fitted = jax.jit(lambda x, y, names: fit(BaseClasses(x, y, names, classes), config))(
-            base.features, base.labels, base_names
-        )
-
+    advice = f"{features_path} has no train split. Give --base-features FILE"
+    fitted, novel_names = fit_base(base, novel, config, advice)
     rows = sample_episodes(
         novel.labels,
         ways=config.ways,
@@ -104,6 +96,7 @@ def evaluate_fewshot(
     with tqdm(
         total=len(rows), desc=config.method, unit="episode", leave=False, disable=None
     ) as bar:
+        begun, is_told = time.perf_counter(), False
         for chunk in run():
             if np.isnan(chunk).any():
                 raise FoproError(
@@ -112,6 +105,9 @@ def evaluate_fewshot(
                 )
             per_episode.extend(chunk.tolist())
             bar.update(len(chunk))
+            if not is_told and (spent := time.perf_counter() - begun) > _TIMED_SECONDS:
+                is_told = True
+                _tell_time(config.method, spent * (len(rows) / len(per_episode) - 1))
     accuracy, ci95 = mean_and_ci95(np.array(per_episode))
     return FewShotResult(
         accuracy=accuracy,
@@ -121,6 +117,34 @@ def evaluate_fewshot(
         per_episode=np.array(per_episode),
         config=config,
     )
+
+
+def fit_base(
+    base: FeatureSet | None, novel: FeatureSet, config: ConfigDict, advice: str
+) -> tuple[Any, np.ndarray | None]:
+    """What the method learns before any episode, and the novel classes' name vectors."""
+    method, base_names, novel_names = METHODS[config.method], None, None
+    if (fit := method.fit) is None:
+        return None, None
+    if base is None:
+        needless = ", ".join(name for name, other in METHODS.items() if other.fit is None)
+        raise FoproError(
+            f"{config.method} needs base classes. {advice}, or a method that needs none: {needless}."
+        )
+    if method.reads_names:
+        base_names, novel_names = name_vectors(base, novel, config.names)
+    classes = len(base.class_names)
+    compiled = jax.jit(lambda x, y, names: fit(BaseClasses(x, y, names, classes), config))
+    return compiled(base.features, base.labels, base_names), novel_names
+
+
+def _tell_time(method: str, seconds: float) -> None:
+    is_long = seconds > _LONG_SECONDS
+    left = counted(round(seconds / 60), "minute") if is_long else counted(round(seconds), "second")
+    quicker = (
+        " --method afr_lite is much quicker, and about as accurate." if method == "afr" else ""
+    )
+    logger.info("%s needs about %s more.%s", method, left, quicker * is_long)
 
 
 def fewshot_config(config: str | ConfigDict = "fewshot", **settings: Any) -> ConfigDict:

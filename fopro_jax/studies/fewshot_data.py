@@ -25,15 +25,16 @@ def load_classes(path: str | Path, config: ConfigDict) -> tuple[FeatureSet | Non
             f"Set --split to one of: {', '.join(sorted(set(whole.class_splits or ())))}."
         )
     _check_episode_size(novel, config)
-    source = load_features(config.base_features) if config.base_features else whole
-    if "train" in (source.class_splits or ()):
-        base = source.split("train")
-    elif config.base_features:
-        base = source
-    else:
+    if not (config.base_features or "train" in (whole.class_splits or ())):
         return None, novel
-    _check_pair(base, novel)
+    base = base_classes(load_features(config.base_features) if config.base_features else whole)
+    check_pair(base, novel)
     return base, novel
+
+
+def base_classes(source: FeatureSet) -> FeatureSet:
+    """Its train split, or all of it if it has none."""
+    return source.split("train") if "train" in (source.class_splits or ()) else source
 
 
 def name_vectors(
@@ -115,7 +116,7 @@ def _check_episode_size(novel: FeatureSet, config: ConfigDict) -> None:
         )
 
 
-def _check_pair(base: FeatureSet, novel: FeatureSet) -> None:
+def check_pair(base: FeatureSet, novel: FeatureSet) -> None:
     if base.features.shape[1] != novel.features.shape[1]:
         raise FoproError(
             f"The features have {base.features.shape[1]} dimensions in {base.origin} and "

@@ -38,6 +38,12 @@ class Prior(struct.PyTreeNode):
 
     candidates: Array | np.ndarray  # int32[N, k]
     shares: Array | np.ndarray  # [N, k]
+    features: Array | np.ndarray = struct.field(default=None)  # [N, any], a teacher's.
+
+    def likeliest(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's class and its share."""
+        at = np.arange(len(self.shares)), np.argmax(self.shares, axis=1)
+        return np.asarray(self.candidates)[at], np.asarray(self.shares)[at]
 
     def of(self, rows: Array, classes: int) -> Array:
         """int[B] -> [B, C]."""
@@ -71,9 +77,9 @@ class Adaptation(Method):
         prior: Prior,
         held_out: np.ndarray,
     ) -> None:
+        self.start, self.prior = backbone.start, prior
         # Images are augmented, so the stem's outputs cannot be cached.
         super().__init__(config, dataclasses.replace(backbone, start=0), roster)
-        self.start, self.prior = backbone.start, prior
         self.early_roster = dataclasses.replace(roster, included=roster.included & ~held_out)
         self.joining_step = round(config.adapt.hold_out_until * self.total_steps)
         early, late = self.sampler_of(self.early_roster), self.sampler_of(roster)
@@ -121,11 +127,7 @@ class Adaptation(Method):
     def anchor(self, state: TrainState, survey: Survey) -> TrainState:
         """Eq 4, from the shots and a sample of the believed files. It also picks the safe ops."""
         roster, ops, encoder = self.early_roster, self.backbone.weak_ops, self.backbone.encoder
-        likeliest = np.argmax(self.prior.shares, axis=1)[:, None]
-        labels, weights = (
-            np.take_along_axis(np.asarray(x), likeliest, axis=1)[:, 0]
-            for x in (self.prior.candidates, self.prior.shares)
-        )
+        labels, weights = self.prior.likeliest()
         most = max(_SURVEYED // roster.classes, _FEWEST_SURVEYED)
         drawn = []
         for is_wanted in (roster.web, roster.trusted):
@@ -149,8 +151,12 @@ class Adaptation(Method):
         remembered = state.memory.replace(
             prototypes=vectors, centre=centre.astype(np.float32), prior=self.prior, is_safe=is_safe
         )
-        params = state.params | {"classifier": {"vectors": vectors}}
-        return state.replace(params=params, memory=remembered)
+        classifier = self.first_classifier(vectors, embeddings[readable, 0], rows[readable])
+        return state.replace(params=state.params | {"classifier": classifier}, memory=remembered)
+
+    def first_classifier(self, vectors: Array, embeddings: np.ndarray, rows: np.ndarray) -> Params:
+        """From the prototypes, and the `embeddings` of the `rows` that they came from."""
+        return {"vectors": vectors}
 
     def update(
         self, stage: Stage, state: TrainState, batch: Batch, key: Array

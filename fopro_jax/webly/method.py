@@ -77,12 +77,12 @@ class Method:
         self.total_steps = sum(self.stage_steps)
         self.sampler: Sampler | Switch = self.sampler_of(roster)
 
-    def sampler_of(self, roster: Roster) -> Sampler:
+    def sampler_of(self, roster: Roster, more_shots: float = 1.0) -> Sampler:
         config = self.config
         return Sampler(
             roster,
             config.batch_size,
-            config.shot_share if self.shots_have_quota else 0.0,
+            config.shot_share * more_shots if self.shots_have_quota else 0.0,
             config.seed,
             epoch_share=config.epoch_share,
             epoch_steps=self.epoch_steps,

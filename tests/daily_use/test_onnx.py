@@ -98,7 +98,11 @@ def test_small_keeps_the_first_encoder_in_4_bits(task, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("primitive", "operator", "what"),
-    [("round", "Sqrt", "features"), ("last_softmax", "Abs", "probabilities"), ("gt", "", "unknown")],
+    [
+        ("round", "Sqrt", "features"),
+        ("last_softmax", "Abs", "probabilities"),
+        ("gt", "", "unknown"),
+    ],
 )
 def test_a_wrong_translation_leaves_no_file(
     classifier, tmp_path, monkeypatch, primitive, operator, what

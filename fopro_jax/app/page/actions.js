@@ -2,17 +2,34 @@
 
 import { byId, button, counted, percent, text } from "./dom.js";
 import { pickClass } from "./mover.js";
-import { UNANSWERED, fail, firstView, go, inTurn, on, post, store } from "./store.js";
+import { UNANSWERED, emit, fail, firstView, go, homeView, inTurn, on, post, store } from "./store.js";
 
 const DONE = { keep: "Kept", drop: "Dropped", accept: "Accepted", clear: "Cleared" };
-const [past, future] = [[], []];
-let [writing, isApplying] = [0, false];
+let [past, future, isApplying] = [[], [], false];
+
+// Undo outlives a reload. Each tab has its own, for the files of one edition.
+const historyKey = () => `${store.run.run} ${store.run.edition}`;
+function keepHistory() {
+  for (let most = past.length; most >= 0; most = most > 1 ? most >> 1 : most - 1) {
+    try {
+      return sessionStorage.setItem("history", JSON.stringify([historyKey(), past.slice(past.length - most), future]));
+    } catch {} // It is too large, or this frame may store nothing.
+  }
+}
+function restoreHistory() {
+  [past, future] = [[], []];
+  try {
+    const [key, ...stacks] = JSON.parse(sessionStorage.getItem("history"));
+    if (key === historyKey()) [past, future] = stacks;
+  } catch {}
+}
 
 export const say = (message) => (byId("said").textContent = message);
 
 // Resolves to whether the work was done.
 async function write(work, failure = "Not saved.") {
-  writing += 1;
+  store.writing += 1;
+  emit("busy");
   try {
     await inTurn(work);
     fail("");
@@ -22,8 +39,10 @@ async function write(work, failure = "Not saved.") {
     fail(`${failure} ${error.message}`);
     return false;
   } finally {
-    writing -= 1;
+    store.writing -= 1;
+    keepHistory();
     showButtons();
+    emit("busy");
   }
 }
 
@@ -37,16 +56,25 @@ function record(title, steps) {
 }
 
 // `choice` is keep, drop, move, accept or clear. `begun` runs once there is nothing left to ask.
-export async function decide(rows, choice, begun = () => {}) {
+// `undecided` spares the rows that another tab has answered meanwhile.
+export async function decide(rows, choice, begun = () => {}, undecided = false) {
   if (!rows.length) return false;
   const { edition } = store.run;
-  if (choice === "move") choice = await pickClass(rows);
+  if (choice === "move") choice = await pickClass(`Relabel ${counted(rows.length, "file")} as`, { rows });
   if (choice === null) return false;
+  if (choice.name) return update({ edition, name: choice.name, action: "add", rows });
   begun();
   return write(async () => {
-    const { steps } = await post("decide", { edition, rows, choice });
+    const { steps } = await post("decide", { edition, rows, choice, undecided });
     record(DONE[choice] ?? "Relabelled", steps);
   });
+}
+
+// For changes to the classes, the photos or the words. The server repeats the run's command.
+export async function update(change) {
+  const isBegun = await write(() => post("update", { edition: store.run.edition, ...change }), "Not changed.");
+  if (isBegun) go(homeView());
+  return isBegun;
 }
 
 export function restoreVanished() {
@@ -55,7 +83,7 @@ export function restoreVanished() {
   write(async () => record("Restored", (await post("decide", { edition, steps })).steps));
 }
 
-export const forgetVanished = () => write(() => post("forget"));
+export const forgetAlerts = () => write(() => post("forget"));
 
 function reverse(from, to, title) {
   return write(async () => {
@@ -75,42 +103,44 @@ export const redo = () => reverse(future, past, "Redone");
 
 export async function apply() {
   if (isApplying || !store.run.can.apply) return;
-  const before = store.run.accuracy;
+  const before = store.run.quality.estimate;
   isApplying = true;
   showButtons();
   const isApplied = await write(() => post("apply"), "Not applied.");
   isApplying = false;
   showButtons();
   if (!isApplied) return;
-  const { changed, accuracy, interval } = store.run;
+  const { changed, quality, updating } = store.run;
+  if (updating) return go(homeView());
   const asking = firstView();
-  go(changed.size ? { only: "changed" } : asking);
-  const estimate =
-    accuracy === null
-      ? "Trusted photos would give an estimate of accuracy."
-      : `Estimated accuracy: ${before === null ? "" : `${percent(before, 1)} → `}${percent(accuracy, 1)} (${interval.map((end) => percent(end)).join(" to ")}).`;
+  if (!store.view.page) go(changed.size ? { only: "changed" } : asking);
+  const now = quality.estimate;
+  const estimate = now
+    ? `Estimated accuracy: ${before ? `${percent(before.value, 1)} → ` : ""}${percent(now.value, 1)} (${now.interval.map((end) => percent(end)).join(" to ")}).`
+    : "Trusted photos would give an estimate of accuracy.";
+  const tested = quality.change && ` Test accuracy: ${quality.change}`;
   say("");
   byId("outcome").replaceChildren(
-    text("span", "", text("strong", "", `Your corrections changed ${counted(changed.size, "other verdict")}.`), ` ${estimate}`),
+    text("span", "", text("strong", "", `Your corrections changed ${counted(changed.size, "other verdict")}.`), `${tested} ${estimate}`),
     ...(changed.size ? [button("Ask me more", () => go(asking))] : []),
   );
   byId("outcome").hidden = false;
 }
 
 function showButtons() {
-  const { can, pending, saving, saveProblem, answers, encoderIsBehind } = store.run;
-  byId("retrain").hidden = !encoderIsBehind;
+  const { can, pending, saving, saveProblem, answers, encoderIsBehind, updating } = store.run;
+  byId("retrain").hidden = !encoderIsBehind || updating;
   byId("undo").disabled = !past.length;
   byId("redo").disabled = !future.length;
   Object.assign(byId("apply"), {
     hidden: !can.apply,
-    disabled: isApplying || !(pending || saveProblem),
+    disabled: isApplying || updating || !(pending || saveProblem),
     textContent: isApplying ? "Applying…" : pending ? `Apply ${counted(pending, "correction")}` : "Apply",
   });
   byId("stored").className = saving ? "busy" : "";
   byId("stored").textContent = [
     answers.size && `${counted(answers.size, "correction")} saved.`,
-    saving && "Storing the model…",
+    saving && !updating && "Storing the model…",
     answers.size && !(saving || pending || saveProblem) && "The run is up to date.",
     pending && !can.apply && "Run your command again to train on them.",
   ].filter(Boolean).join(" ");
@@ -119,10 +149,11 @@ function showButtons() {
 on("state", showButtons);
 on("view", () => (byId("outcome").hidden = true));
 on("edition", (isUpdate) => {
-  past.length = future.length = 0;
+  restoreHistory();
   if (isUpdate) say("The run has been updated.");
 });
-addEventListener("beforeunload", (event) => writing && event.preventDefault());
+addEventListener("beforeunload", (event) => store.writing && event.preventDefault());
 byId("undo").onclick = undo;
 byId("redo").onclick = redo;
 byId("apply").onclick = apply;
+byId("again").onclick = () => update({});

@@ -1,7 +1,7 @@
 // One file, large, beside the trusted photos of its class and its nearest neighbours.
 
 import { byId, button, count, element, percent, text } from "./dom.js";
-import { choiceButtons, earlierVerdict, picture, standing } from "./file.js";
+import { choiceButtons, classOf, earlierVerdict, picture, standing } from "./file.js";
 import { currentFile, focusCurrent, moveTo } from "./grid.js";
 import { call, fail, go, on, store } from "./store.js";
 
@@ -19,14 +19,14 @@ function strip(title, files, absent) {
   const tile = (file) => {
     const node = button(picture(file, "small"), () => show(file), { title: file.path });
     node.className = standing(file).kind;
-    node.append(text("small", "", store.run.names[file.own]));
+    node.append(text("small", "", store.run.names[classOf(file)]));
     return node;
   };
   const body = files.length ? text("div", "strip", ...files.map(tile)) : text("p", "soft", absent);
   return [text("h3", "", title), body];
 }
 
-async function show(file) {
+export async function show(file) {
   shown = file;
   store.files.set(file.row, file);
   const { classes, can } = store.run;
@@ -35,7 +35,7 @@ async function show(file) {
   const facts = [
     ["Path", file.path],
     ["Reason", file.reason],
-    [file.source === "web" ? "Folder is right" : "Class is right", percent(file.score)],
+    [file.source === "web" ? "Folder is right" : "Class is right", file.reason !== "your correction" && percent(file.score)],
     ["Before", earlierVerdict(file)],
     ["Held out", file.heldOut],
     ["Copies test photo", file.leak],
@@ -44,7 +44,7 @@ async function show(file) {
   byId("position").textContent =
     file.row === store.rows[store.at] ? `${count(store.at + 1)} of ${count(store.rows.length)}` : "";
   byId("about").replaceChildren(
-    text("h2", "", classes[file.own]),
+    text("h2", "", classes[classOf(file)]),
     verdict,
     element("dl", {}, ...facts.flatMap(([name, value]) => [text("dt", "", name), text("dd", "", value)])),
     choices,

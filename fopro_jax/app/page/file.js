@@ -11,6 +11,12 @@ export function picture(file, size) {
   return image;
 }
 
+// A field photo that the user has labelled is a trusted photo of that class.
+export function classOf(file) {
+  const answer = store.run.answers.get(file.row);
+  return file.source === "unlabelled" && answer >= 0 ? answer : file.own;
+}
+
 const kindOf = (file, label) => (label === DROPPED ? "outlier" : label === file.own ? "keep" : "relabel");
 
 // The user's answer if there is one, else the method's verdict.
@@ -40,8 +46,7 @@ export function earlierVerdict(file) {
 export function choiceButtons(file, tabIndex) {
   const labels = [file.source === "unlabelled" ? "Confirm" : "Keep", "Drop", "Relabel"];
   const buttons = [["keep", "keep"], ["drop", "outlier"], ["move", "relabel"]].map(([choice, className], at) => {
-    const isPressed = () => choice !== "move" && node.ariaPressed === "true";
-    const onclick = () => decide([file.row], isPressed() ? "clear" : choice);
+    const onclick = () => store.isLoading || decide([file.row], node.ariaPressed === "true" ? "clear" : choice);
     const node = button(labels[at], onclick, { className, tabIndex, disabled: file.verdict === "unreadable" });
     return node;
   });

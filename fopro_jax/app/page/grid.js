@@ -2,12 +2,13 @@
 
 import { decide } from "./actions.js";
 import { byId, button, count, counted, element, percent, text } from "./dom.js";
-import { choiceButtons, earlierVerdict, picture, standing } from "./file.js";
+import { choiceButtons, classOf, earlierVerdict, picture, standing } from "./file.js";
+import { makeClass } from "./overview.js";
 import { emit, fail, go, loadFiles, on, store } from "./store.js";
 
 export const PAGE = 60;
 const grid = byId("grid");
-let [start, anchor, drawing] = [0, 0, 0];
+let [start, anchor, drawing] = [0, null, 0];
 
 export const currentFile = () => store.files.get(store.rows[store.at]);
 export const columns = () => getComputedStyle(grid).gridTemplateColumns.split(" ").length;
@@ -17,7 +18,8 @@ function card(row, place) {
   const check = element("input", { type: "checkbox", tabIndex: -1, ariaLabel: `Select ${file.path}` });
   const [badge, why, choices] = [text("strong", "badge"), text("p", "why"), choiceButtons(file, -1)];
   const frame = text("div", "frame", picture(file, "small"));
-  const name = element("span", { title: store.run.classes[file.own] }, store.run.names[file.own]);
+  const name = element("span");
+  const isFirstCopy = "group" in store.view && place > start && file.group !== store.files.get(store.rows[place - 1]).group;
   const node = element(
     "li",
     { tabIndex: -1, ariaLabel: file.path },
@@ -39,8 +41,9 @@ function card(row, place) {
   node.paint = () => {
     const now = standing(file);
     check.checked = store.selected.has(row);
-    node.className = [now.kind, now.isDecided && "decided", check.checked && "selected"].filter(Boolean).join(" ");
+    node.className = [now.kind, now.isDecided && "decided", check.checked && "selected", isFirstCopy && "first"].filter(Boolean).join(" ");
     badge.textContent = now.title;
+    Object.assign(name, { title: store.run.classes[classOf(file)], textContent: store.run.names[classOf(file)] });
     const reason = file.reason !== "your correction" && file.reason;
     why.title = why.textContent = [earlierVerdict(file), reason, file.heldOut].filter(Boolean).join("; ");
     choices.paint(now);
@@ -56,6 +59,7 @@ export async function drawPage() {
   const hadFocus = grid.contains(document.activeElement);
   if (first !== start) byId("scroller").scrollTop = 0;
   start = first;
+  history.replaceState({ at: first }, ""); // For Back, and for a reload.
   grid.replaceChildren(...rows.map((row, at) => card(row, start + at)));
   const pages = Math.ceil(store.rows.length / PAGE);
   byId("empty").hidden = pages > 0;
@@ -78,6 +82,7 @@ function point(place) {
 export const focusCurrent = (options) => grid.children[store.at - start]?.focus(options);
 
 export async function moveTo(place, isSelecting = false) {
+  anchor ??= store.at;
   point(Math.max(0, Math.min(place, store.rows.length - 1)));
   if (isSelecting) selectUpTo(store.at);
   else anchor = store.at;
@@ -93,6 +98,8 @@ export function toggle(place) {
 }
 
 function selectUpTo(place) {
+  // A search is sorted by closeness, so there a first Shift-click marks where its hits end.
+  anchor ??= store.view.words || store.view.like ? 0 : place;
   const [low, high] = [Math.min(anchor, place), Math.max(anchor, place)];
   for (const row of store.rows.slice(low, high + 1)) store.selected.add(row);
   paint();
@@ -109,6 +116,7 @@ function groupFor(choice) {
   const isRest = !store.selected.size;
   return (isRest ? store.rows : [...store.selected]).filter((row) => {
     if (unreadable.has(row)) return false;
+    if (choice === "class" && !store.view.kind) return false;
     if (choice === "clear") return !isRest && answers.has(row);
     if (choice === "accept") return !answers.has(row) && !withdrawn.has(row);
     return !(isRest && answers.has(row));
@@ -116,7 +124,9 @@ function groupFor(choice) {
 }
 
 export async function decideGroup(choice) {
-  if (await decide(groupFor(choice), choice)) select([]);
+  if (store.isLoading || store.writing) return;
+  if (choice === "class") return makeClass(groupFor(choice));
+  if (await decide(groupFor(choice), choice, undefined, !store.selected.size)) select([]);
 }
 
 function paint() {
@@ -128,15 +138,19 @@ function paint() {
   for (const node of byId("group").querySelectorAll("[data-choice]")) {
     const { choice } = node.dataset;
     const size = groupFor(choice).length;
-    node.textContent = `${node.textContent.split(" ")[0]} ${count(size)}`;
+    node.textContent = `${node.textContent.replace(/ [\d,]+$/, "")} ${count(size)}`;
     node.hidden = !size;
-    node.onclick = () => decideGroup(choice);
+    node.disabled = store.isLoading || store.writing > 0;
+    // The count may change between the press and the release.
+    node.onpointerdown = () => (node.pressed = node.disabled ? "" : node.textContent);
+    node.onclick = ({ detail }) => (!detail || node.pressed === node.textContent) && decideGroup(choice);
   }
   byId("select").textContent = chosen ? "Select none" : "Select all";
 }
 
 on("state", paint);
-on("view", () => (anchor = 0));
+on("view", () => (anchor = null));
+on("busy", () => store.run && paint());
 on("judgement", () => {
   store.files = new Map();
   drawPage().catch(({ message }) => fail(message));

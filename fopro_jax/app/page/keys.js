@@ -23,9 +23,10 @@ function actionFor({ key, shiftKey, ctrlKey, metaKey, repeat, target }) {
   if (name === "z") return shiftKey ? redo : undo;
   if (ctrlKey || metaKey) return name === "a" && !isLarge && (() => select(store.rows));
   // A key that is held down, or pressed before the files have come, would decide on files unseen.
-  const isBlind = repeat || byId("grid").ariaBusy === "true";
+  const isBlind = repeat || store.isLoading || !(isLarge || byId("grid").checkVisibility());
   if (name in CHOICES) return () => isBlind || choose(CHOICES[name], shiftKey);
   const step = (by) => () => moveTo(store.at + by, shiftKey && !isLarge);
+  if (store.view.page && !isLarge && /^(arrow|page|home|end)/.test(name)) return null; // They scroll.
   const anywhere = {
     arrowleft: step(-1),
     arrowright: step(1),

@@ -1,15 +1,21 @@
 // Asks for a class. Arrows only choose; Enter or a click moves.
 
-import { byId, counted, element } from "./dom.js";
+import { byId, element } from "./dom.js";
 import { store } from "./store.js";
 
 const MOST_SHOWN = 200;
 const [dialog, input, list] = ["mover", "wanted", "targets"].map(byId);
 
-// Resolves to the class's index, or to null.
-export function pickClass(rows) {
+// As on the command line, case, spacing, underscores and Unicode form do not matter.
+const keyOf = (name) => name.normalize("NFKC").toLowerCase().replace(/[\s_]+/g, "");
+
+// Resolves to the class's index, or to null. With `rows`, also to the { name } of a new class.
+export function pickClass(title, { rows, without }) {
   const { classes } = store.run;
-  const suggested = rows.length === 1 ? store.files.get(rows[0])?.likeliest : -1;
+  const keys = classes.map(keyOf);
+  const votes = classes.map(() => 0);
+  for (const row of rows ?? []) votes[store.files.get(row)?.likeliest] += 1;
+  const suggested = rows ? votes.indexOf(Math.max(...votes)) : -1;
   let [options, current] = [[], 0];
 
   function point(at) {
@@ -19,7 +25,7 @@ export function pickClass(rows) {
     input.setAttribute("aria-activedescendant", options[current]?.id ?? "");
   }
 
-  byId("moving").textContent = `Relabel ${counted(rows.length, "file")} as`;
+  byId("moving").textContent = title;
   input.value = "";
   dialog.showModal();
   return new Promise((resolve) => {
@@ -28,17 +34,24 @@ export function pickClass(rows) {
       resolve(label);
     };
     input.oninput = () => {
-      const wanted = input.value.trim().toLowerCase();
-      const rank = (label) => (wanted ? classes[label].toLowerCase() === wanted : label === suggested);
+      const wanted = keyOf(input.value);
+      const rank = (label) => (wanted ? keys[label] === wanted : label === suggested);
       options = [...classes.keys()]
-        .filter((label) => classes[label].toLowerCase().includes(wanted))
+        .filter((label) => label !== without && keys[label].includes(wanted))
         .sort((a, b) => rank(b) - rank(a))
         .slice(0, MOST_SHOWN)
         .map((label) =>
           element("li", { id: `class-${label}`, role: "option", onclick: () => finish(label) }, classes[label]),
         );
+      const found = options.length;
+      if (rows && wanted && !keys.includes(wanted)) {
+        const name = input.value.trim();
+        options.push(element("li", { id: "class-new", role: "option", onclick: () => finish({ name }) }, `Make a new class “${name}”`));
+      }
       list.replaceChildren(...options);
-      point(0);
+      // A slip of the finger and Enter must not make a class.
+      if (found) point(0);
+      else current = -1;
     };
     input.onkeydown = (event) => {
       const step = { ArrowDown: 1, ArrowUp: -1, Enter: 0 }[event.key];

@@ -7,8 +7,8 @@ import { firstView, go, on, store } from "./store.js";
 const VERDICTS = ["keep", "relabel", "outlier", "unreadable"];
 const places = byId("places");
 const links = () => [...places.querySelectorAll("button")];
-const key = ({ source, only, label, reason, group, words, like }) =>
-  [source, only, label, reason === "Bad query", group, words, like].join();
+const key = ({ page, kind, source, only, label, reason, group, words, like }) =>
+  [page, kind, source, only, label, reason === "Bad query", group, words, like].join();
 
 function link(name, view, size, ...more) {
   const onclick = () => {
@@ -28,20 +28,23 @@ function meter(counts) {
 }
 
 function draw() {
-  const { names, counts, sources, badQueries, copies, changed, accuracy, interval, run } = store.run;
+  const { names, counts, sources, badQueries, copies, changed, quality, newKinds, run } = store.run;
+  const accuracy = quality.test ?? quality.estimate;
   const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
   const totals = VERDICTS.map((_, at) => sum(counts.map((own) => own[at])));
   const figure = (at, title) => text("span", VERDICTS[at], text("strong", "", count(totals[at])), title);
   byId("estimate").replaceChildren(
     element("p", { className: "run", title: run }, run.split(/[\\/]/).at(-1)),
     ...(sources.web ? [text("p", "totals", figure(0, "kept"), figure(1, "relabelled"), figure(2, "dropped")), meter(totals)] : []),
-    accuracy === null
-      ? ""
-      : text("p", "accuracy", text("strong", "", percent(accuracy, 1)), " estimated accuracy ",
-          text("small", "", interval.map((end) => percent(end)).join(" to "))),
+    accuracy
+      ? text("p", "accuracy", text("strong", "", percent(accuracy.value, 1)), quality.test ? " test accuracy " : " estimated accuracy ",
+          text("small", "", accuracy.interval.map((end) => percent(end)).join(" to ")))
+      : "",
   );
   const focused = links().indexOf(document.activeElement);
   const parts = [
+    link("Overview", { page: "overview" }),
+    quality.hasMistakes && link("Mistakes", { page: "mistakes" }),
     sources.web && link("Worth a look", { source: "web", only: "asking" }),
     changed.size && link("Changed by your corrections", { only: "changed" }, changed.size),
     sources.web && link("All web files", { source: "web" }, sources.web),
@@ -49,6 +52,7 @@ function draw() {
     sources.real && link("Trusted photos", { source: "real" }, sources.real),
     sources.unlabelled && link("Worth labelling", { source: "unlabelled", only: "asking" }),
     sources.unlabelled && link("Unlabelled photos", { source: "unlabelled" }, sources.unlabelled),
+    ...newKinds.map((size, kind) => link("A new kind of thing?", { source: "unlabelled", kind }, size)),
     badQueries.length && text("h3", "", "Bad queries"),
     ...badQueries.map(([label, size]) => link(names[label], { source: "web", label, reason: "Bad query" }, size)),
     text("h3", "", "Classes"),
@@ -83,5 +87,6 @@ places.onkeydown = (event) => {
   focusCurrent();
 };
 byId("menu").onclick = () => showMenu(byId("menu").ariaExpanded !== "true");
+on("view", () => showMenu(false));
 on("state", draw);
 on("shown", draw);

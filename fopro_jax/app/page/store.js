@@ -12,6 +12,8 @@ export const store = {
   files: new Map(), // By row, those that have been shown.
   selected: new Set(),
   at: 0, // The current file's place in `rows`.
+  isLoading: true, // If so, `rows` are not yet those of the view that was asked for.
+  writing: 0,
   failure: "",
 };
 
@@ -84,6 +86,11 @@ export async function loadFiles(rows) {
 export function firstView() {
   const source = ["web", "unlabelled"].find((name) => store.run.sources[name]);
   return source ? { source, only: "asking" } : { source: "real" };
+}
+
+export function homeView() {
+  const { quality, can } = store.run;
+  return quality.test || quality.estimate || can.predict ? { page: "overview" } : firstView();
 }
 
 // The view is in the address, so that Back and a reload work.

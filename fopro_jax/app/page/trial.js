@@ -35,7 +35,10 @@ async function predict(file) {
 
 on("state", () => (byId("try").hidden = !store.run.can.predict));
 byId("try").onclick = openTrial;
-byId("upload").onchange = ({ target }) => predict(target.files[0]);
+byId("upload").onchange = ({ target }) => {
+  predict(target.files[0]);
+  target.value = ""; // So that the same file can be tried again.
+};
 addEventListener("paste", ({ clipboardData }) => predict(clipboardData.files[0]));
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {

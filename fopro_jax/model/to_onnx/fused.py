@@ -1,5 +1,7 @@
 """The ONNX operator for each jitted function that has one. Rules are as in `rules`."""
 
+from typing import Any
+
 import numpy as np
 
 from fopro_jax.encoders import operators
@@ -25,15 +27,13 @@ def _resize(graph: Graph, eqn: Equation, x: Value) -> Value:
     return graph.transpose(y, (0, 2, 3, 1))
 
 
-FUSED: dict[str, Rule] = {
-    function.__name__: rule
-    for function, rule in {
-        operators.layer_norm: _single("LayerNormalization", epsilon=operators.NORM_EPSILON),
-        operators.last_softmax: _single("Softmax"),
-        operators.exact_gelu: _single("Gelu"),
-        operators.tanh_gelu: _single("Gelu", approximate="tanh"),
-        operators.hard_gate: _single("HardSigmoid", alpha=1 / 6),
-        operators.average_pool: _average_pool,
-        traceable.squeeze_bilinearly: _resize,
-    }.items()
+_BY_FUNCTION: dict[Any, Rule] = {
+    operators.layer_norm: _single("LayerNormalization", epsilon=operators.NORM_EPSILON),
+    operators.last_softmax: _single("Softmax"),
+    operators.exact_gelu: _single("Gelu"),
+    operators.tanh_gelu: _single("Gelu", approximate="tanh"),
+    operators.hard_gate: _single("HardSigmoid", alpha=1 / 6),
+    operators.average_pool: _average_pool,
+    traceable.squeeze_bilinearly: _resize,
 }
+FUSED = {function.__name__: rule for function, rule in _BY_FUNCTION.items()}

@@ -10,7 +10,7 @@ import numpy as np
 from fopro_jax.data.images import UnreadableImage, decode_image
 from fopro_jax.data.sources import Source, open_source
 from fopro_jax.errors import FoproError
-from fopro_jax.model.evaluation import Evaluation, top_classes
+from fopro_jax.model.evaluation import Answers, Evaluation
 from fopro_jax.model.model import Output
 from fopro_jax.model.to_onnx.running import open_session
 from fopro_jax.progress import progress_bar
@@ -32,7 +32,7 @@ def evaluate_file(file: Path, test: Source) -> dict[str, Any]:
         except UnreadableImage as reason:
             return reason
         chances, is_unknown = session.run(["probabilities", "unknown"], {"images": pixels[None]})
-        return Output(None, np.log(chances[0] + 1e-30), float(is_unknown[0]))
+        return Output(np.zeros(0), np.log(chances[0] + 1e-30), float(is_unknown[0]))
 
     def outputs() -> Iterator[Output | UnreadableImage]:
         with progress_bar("Scoring test photos", len(images), "image") as bar:
@@ -40,4 +40,6 @@ def evaluate_file(file: Path, test: Source) -> dict[str, Any]:
                 yield answer(row)
                 bar.update()
 
-    return Evaluation(images, top_classes(images, outputs()), np.zeros(len(images), bool)).summary()
+    return Evaluation(
+        images, Answers.collect(images, outputs()), np.zeros(len(images), bool)
+    ).summary()

@@ -66,8 +66,17 @@ def shrink(model: onnx.ModelProto, coarse: Mapping[str, int]) -> None:
 
 
 def halve(model: onnx.ModelProto) -> None:
-    """Gives all large arrays 16 bits. The model still computes in float32."""
-    _pack(model.graph, _sixteen_bits)
+    """Gives large arrays 16 bits, or 8 where that loses nothing. It still computes in float32."""
+    layers = _layers(model.graph)
+
+    def packed(name: str, values: np.ndarray) -> Packed:
+        if name in layers:
+            eight = _eight_bits(name, values, _output_axis(layers[name]))
+            if np.allclose(np.multiply(*eight[0].values()), values, rtol=1e-5, atol=0):
+                return eight
+        return _sixteen_bits(name, values)
+
+    _pack(model.graph, packed)
 
 
 def _pack(graph: onnx.GraphProto, packed: Callable[[str, np.ndarray], Packed]) -> None:

@@ -58,11 +58,8 @@ def _call(graph: Graph, traced: Any, arguments: Sequence[Value]) -> list[Value]:
 
 def _apply(graph: Graph, eqn: Equation, operands: list[Value]) -> list[Value]:
     name = eqn.primitive.name
-    if name == "jit" and eqn.params["name"] in FUSED:
-        result = FUSED[eqn.params["name"]](graph, eqn, *operands)
-        graph.describe(result, eqn.outvars[0].aval)
-        return [result]
-    if name in _CALLS:
+    rule = FUSED.get(eqn.params["name"]) if name == "jit" else RULES.get(name)
+    if name in _CALLS and not rule:
         return _call(graph, eqn.params[_CALLS[name]], operands)
     if name == "dot_general" and any(0 in variable.aval.shape for variable in eqn.invars):
         like = eqn.outvars[0].aval  # Runtimes differ on a product with an empty matrix.
@@ -70,9 +67,9 @@ def _apply(graph: Graph, eqn: Equation, operands: list[Value]) -> list[Value]:
     if _is_constant(eqn, operands):
         return list(map(np.asarray, jax.tree.leaves(eqn.primitive.bind(*operands, **eqn.params))))
     try:
-        if name not in RULES:
+        if not rule:
             raise NotImplementedError("it")
-        results = RULES[name](graph, eqn, *operands)
+        results = rule(graph, eqn, *operands)
     except NotImplementedError as error:
         raise FoproError(
             f"This model uses JAX's `{name}`, and the ONNX export has no rule for {error}. Write "
