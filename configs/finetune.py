@@ -22,6 +22,6 @@ def get_config() -> ConfigDict:
 
     config.optimizer.update(encoder_rate_scale=0.06, weight_decay=0.0, warmup_epochs=0.65)
     config.optimizer.update(layer_decay=0.85, clip_norm=1.0)
-    config.fopro.update(encoder_momentum=0.95, prototype_momentum=0.95, relation="cosine")
+    config.fopro.update(encoder_momentum=0.0, prototype_momentum=0.95, relation="cosine")
     config.fopro.update(temperature=1 / 12, beta=0.0, margin=0.1)
     return config

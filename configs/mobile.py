@@ -19,6 +19,7 @@ def get_config() -> ConfigDict:
     config.views.update(test=("whole",), shots=("whole",))
     config.views.weak.min_area = 0.3
     config.adapt.update(image_size=160, hold_out_until=0.5)
+    config.fopro.encoder_momentum = 0.95
 
     config.epochs, config.min_epoch_steps = (0.0, 0.0, 0.0, 24.0), 35
     config.optimizer.update(encoder_rate_scale=0.3, warmup_epochs=2.0, layer_decay=1.0)

@@ -112,7 +112,7 @@ def as_file(item: Any) -> bytes:
 
 def _item(image: Any) -> Any:
     if isinstance(image, Mapping) and {"bytes", "path"} >= image.keys() != set():
-        image = image.get("bytes") or image.get("path")  # As Hugging Face stores an image.
+        image = image.get("bytes") or image.get("path") or b""  # As Hugging Face stores one.
     if isinstance(image, str | os.PathLike):
         if not os.fspath(image):
             raise FoproError("Cannot find a path that is empty. Check the path.")

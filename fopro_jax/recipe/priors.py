@@ -32,8 +32,12 @@ class Priors(NamedTuple):
     has_room: np.ndarray  # bool[]
 
     def tempered(self, roster: Roster, weight: float) -> "Priors":
-        """The frozen encoders count by `weight`, and a web file's given label has the rest."""
-        weights = np.where(roster.web & ~roster.verified, weight, 1).astype(np.float32)[:, None]
+        """Where they leave room, the frozen encoders count by `weight`, and the label has the rest.
+
+        An encoder that learnt their mistakes would only confirm them.
+        """
+        is_open = roster.web & ~roster.verified & self.has_room
+        weights = np.where(is_open, weight, 1).astype(np.float32)[:, None]
         as_given = np.eye(1, self.shares.shape[1], dtype=np.float32)
         return self._replace(shares=weights * self.shares + (1 - weights) * as_given)
 

@@ -86,7 +86,7 @@ def with_edits(kept: Edits, given: Edits, classes: Sequence[str]) -> Edits:
                 f"There is no class {lacking[0]!r} to {edit.action}. Write one of "
                 f"{first_few(classes, 20)}."
             )
-        if label in edits and edits[label].label and resolve(edits)[label] == name:
+        if label in kept and label not in given and resolve(edits)[label] == name:
             del edits[label]  # It gets its old name back.
         elif label in edits and resolve(edits).get(label, label) != label and label not in given:
             raise FoproError(f"{label!r} has been changed. Withdraw that, or use another name.")

@@ -129,7 +129,8 @@ def fit_base(
     if base is None:
         needless = ", ".join(name for name, other in METHODS.items() if other.fit is None)
         raise FoproError(
-            f"{config.method} needs base classes. {advice}, or a method that needs none: {needless}."
+            f"{config.method} needs base classes. {advice}, or a method that needs none: "
+            f"{needless}."
         )
     if method.reads_names:
         base_names, novel_names = name_vectors(base, novel, config.names)

@@ -78,7 +78,9 @@ def classify_fewshot(
             f"{shots.shape} and queries {asked.shape}. Give a label for each example, two classes "
             "or more, and features of one width."
         )
-    novel = FeatureSet(shots, numbers, tuple(names.tolist()), origin="the support set")
+    novel = FeatureSet(
+        features=shots, labels=numbers, class_names=tuple(names.tolist()), origin="the support set"
+    )
     source = base or config.base_features
     if known := base_classes(load_features(source)) if source else None:
         check_pair(known, novel)
@@ -101,8 +103,6 @@ def classify_fewshot(
 def _is_matrix(examples: Any) -> bool:
     """A grey image is one too, so it goes in a list."""
     first = examples[0] if isinstance(examples, list | tuple) and examples else None
-    return (
-        (getattr(examples, "ndim", 0) == 2
-        and not hasattr(examples, "columns"))
-        or np.ndim(first) == 1
-    )
+    return (getattr(examples, "ndim", 0) == 2 and not hasattr(examples, "columns")) or np.ndim(
+        first
+    ) == 1

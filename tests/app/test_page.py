@@ -165,7 +165,7 @@ def test_two_tabs_and_a_retraining_lose_nothing(task, run, serve, visit, table, 
 
     def choose_meanwhile(*args, **more):
         """`train` has read the corrections by now, and is about to write them."""
-        if more:
+        if args[3:]:
             choose(first, "<b>red/1.jpg", "Drop")
         return keep(*args, **more)
 
@@ -275,5 +275,6 @@ def test_it_shows_itself_in_a_notebook(run, serve, browser, monkeypatch):
     with browser.new_page() as page:
         page.goto((run / "notebook.html").as_uri())
         frame = page.frame_locator("iframe")
+        click(frame, "Worth a look")
         click(frame, "Accept 24")
         expect(frame.locator("#stored")).to_have_text("24 corrections saved.")

@@ -210,7 +210,7 @@ def test_words_rank_the_filtered_files_by_cosine(run, monkeypatch):
     assert "reads no words" in call("/api/rows", query={"words": "sky"}).text
     features = session.run.encoded.features[:].astype(float)
     sky = features[row_of(session, "blue/7.jpg")]
-    text = Mock(describe=lambda texts, width, keep: {"sky": sky[None]}[texts[0]])
+    text = Mock(describe=lambda texts, width, keep: {"sky": sky[None]}[texts[0]], logits=(100, 0))
     monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", text)
     found = call("/api/rows", query={"words": "sky", "source": "real", "most": 5}).json["rows"]
     trusted = np.flatnonzero(session.run.findings.roles == 1)

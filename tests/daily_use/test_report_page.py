@@ -61,7 +61,9 @@ def test_long_names_are_whole_and_fit_a_phone(page, run, tmp_path):
     renamed = dataclasses.replace(
         findings, class_names=tuple(long.values()), files=files, mistakes=mistakes, metrics=metrics
     )
-    (tmp_path / "report.html").write_text(render_report(renamed, lambda rows: [b""] * len(rows)))
+    (tmp_path / "report.html").write_text(
+        render_report(renamed, *[lambda rows: [b""] * len(rows)] * 2)
+    )
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto((tmp_path / "report.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") == 375

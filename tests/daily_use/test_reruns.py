@@ -307,5 +307,5 @@ def test_the_report_can_be_built_from_the_run_folder(run):
         found = json.loads(page.split('application/json">')[1].split("</script>")[0])
         return found | {"files": {row: file["path"] for row, file in found["files"].items()}}
 
-    rebuilt = render_report(Findings.load(run), lambda rows: [b""] * len(rows))
+    rebuilt = render_report(Findings.load(run), *[lambda rows: [b""] * len(rows)] * 2)
     assert data(rebuilt) == data((run / "report.html").read_text())

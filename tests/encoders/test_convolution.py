@@ -49,6 +49,20 @@ def test_every_route_matches_pytorch(need, height, width, size, stride):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 2)])
+def test_depthwise_routes_match_pytorch(need, monkeypatch, backend, size, stride):
+    torch, rng = need("torch"), np.random.default_rng(0)
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    assert_same_value_and_gradients(
+        torch,
+        lambda x, kernel: cpu_routes.convolve_depthwise(x, kernel, stride),
+        lambda x, kernel: torch.nn.functional.conv2d(x, kernel, None, stride, size // 2, 1, 3),
+        rng.standard_normal((2, 7, 4, 3), np.float32),
+        rng.standard_normal((size, size, 1, 3), np.float32),
+    )
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
 @pytest.mark.parametrize(("size", "padding"), [(2, 0), (3, 1)])
 def test_max_pool_matches_pytorch_with_ties_and_odd_sides(
     need, monkeypatch, backend, size, padding

@@ -67,6 +67,31 @@ class Reference:
                 x = (x + y).relu()
         return x.mean((2, 3))
 
+    def mobilenet(self, x):
+        """Its shapes come from the weights."""
+        f, weights = self.f, self.state
+
+        def conv(x, key, stride=1):
+            kernel = weights[f"{key}.weight"]
+            groups, padding = x.shape[1] // kernel.shape[1], kernel.shape[2] // 2
+            return f.conv2d(x, kernel, weights.get(f"{key}.bias"), stride, padding, 1, groups)
+
+        x = f.hardswish(self.bn(conv(x, "conv_stem", 2), "bn1"))
+        y = self.bn(conv(x, "blocks.0.0.conv_dw"), "blocks.0.0.bn1").relu()
+        x = x + self.bn(conv(y, "blocks.0.0.conv_pw"), "blocks.0.0.bn2")
+        for key in sorted(key[:11] for key in weights if "conv_pwl" in key):
+            act = f.relu if key < "blocks.3" else f.hardswish
+            stride = 2 if key.endswith(".0.") and key != "blocks.4.0." else 1
+            y = act(self.bn(conv(x, key + "conv_pw"), key + "bn1"))
+            y = act(self.bn(conv(y, key + "conv_dw", stride), key + "bn2"))
+            if key + "se.conv_reduce.weight" in weights:
+                gate = conv(y.mean((2, 3), keepdim=True), key + "se.conv_reduce").relu()
+                y = y * f.hardsigmoid(conv(gate, key + "se.conv_expand"))
+            y = self.bn(conv(y, key + "conv_pwl"), key + "bn3")
+            x = x + y if x.shape == y.shape else y
+        x = f.hardswish(self.bn(conv(x, "blocks.6.0.conv"), "blocks.6.0.bn1"))
+        return f.hardswish(conv(x.mean((2, 3), keepdim=True), "conv_head")).flatten(1)
+
     def bcnn(self, x):
         widths = [64] * 2 + [128] * 2 + [256] * 3 + [512] * 6
         for at, width in zip([0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28], widths, strict=True):
@@ -122,6 +147,13 @@ def test_pretrained_resnets(need, download, name, size, options):
     reference = Reference(torch, safetensors.numpy.load_file(download(ENCODERS[name].repo)))
     expected = reference.resnet(channels_first(torch, images), **options)
     assert_features(name, load_variables(name, "pretrained", image_size=size), images, expected)
+
+
+def test_pretrained_mobilenet(need, download):
+    torch, images, name = need("torch"), random_images(97, 130), "mobilenetv3"
+    reference = Reference(torch, safetensors.numpy.load_file(download(ENCODERS[name].repo)))
+    expected = reference.mobilenet(channels_first(torch, images))
+    assert_features(name, load_variables(name, "pretrained", image_size=96), images, expected)
 
 
 @pytest.mark.parametrize(

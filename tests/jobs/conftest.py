@@ -23,6 +23,7 @@ _TRAINER = {
 RECIPES = {
     "default": _ENCODER | {"encoders": "encoder"},
     "adapted": _ENCODER | _TRAINER | {"encoders": "encoder"},
+    "student": _ENCODER | _TRAINER | {"encoders": "encoder", "student.alone": True},
     "paper": _ENCODER | _TRAINER | {"method": "fopro_paper", "fopro.queue_length": 24},
 }
 

@@ -39,7 +39,7 @@ def applied(session, path, choice):
     return state
 
 
-@pytest.mark.parametrize("recipe", ["default", "adapted", "paper"])
+@pytest.mark.parametrize("recipe", ["default", "adapted", "student", "paper"])
 def test_every_model_says_unknown_and_changes_its_classes(colours, tmp_path, recipe):
     classifier = fopro.load(colours.unbroken(recipe))
     assert classifier.with_strictness(0.3).predict(paint((255, 255, 255)))[0].is_unknown
@@ -132,7 +132,11 @@ def test_apply_obeys_at_once_and_the_command_then_trains_the_encoder_again(colou
     assert not session.state()["encoderIsBehind"]
     state = applied(session, "green/3.jpg", "drop")
     assert state["encoderIsBehind"]
-    assert state["can"]["apply"] and not state["saveProblem"] and state["accuracy"] == 1
+    assert (
+        state["can"]["apply"]
+        and not state["saveProblem"]
+        and state["quality"]["estimate"]["value"] == 1
+    )
     assert "green/3.jpg,green,outlier,,0.0,your correction" in (run / "labels.csv").read_text()
     after = fopro.load(run).model
 

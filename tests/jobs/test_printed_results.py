@@ -7,7 +7,7 @@ import scipy.stats
 from fopro_jax.cli.main import main
 from fopro_jax.cli.results import print_result
 from fopro_jax.data.image_set import ImageSet
-from fopro_jax.model.evaluation import Evaluation
+from fopro_jax.model.evaluation import Answers, Evaluation
 
 
 def summary(classes, right, images=40):
@@ -15,7 +15,8 @@ def summary(classes, right, images=40):
     labels, names = np.arange(images) % classes, tuple(map(str, range(classes)))
     test = ImageSet(paths=[""] * images, labels=labels, class_names=names, origin="", store=None)
     top = (labels[:, None] - (np.arange(images) >= right)[:, None] + np.arange(5)) % classes
-    return Evaluation(test, top, np.zeros(images, bool)).summary()
+    none = np.zeros(images, bool)
+    return Evaluation(test, Answers(top, none, none, none), none).summary()
 
 
 @pytest.mark.parametrize("right", [0, 1, 29, 40])

@@ -116,7 +116,10 @@ def test_every_encoder_translates_with_plain_convolutions(name, monkeypatch):
         variables = jax.tree.map(drawn, jax.eval_shape(encoder.init, jax.random.key(0), images))
         model = assert_same(lambda x: encoder.apply(variables, x), f"b, {size}, {size}, 3", images)
     kernels = [x for x in jax.tree.leaves(variables) if x.ndim == 4 and len(x) < 14]
-    assert sum(node.op_type == "Conv" for node in model.graph.node) == len(kernels)
+    operators = [node.op_type for node in model.graph.node]
+    assert operators.count("Conv") == len(kernels)
+    assert not {"Max", "Min", "Erf", "Tanh", "Exp"} & set(operators)
+    assert ({"LayerNormalization", "Softmax", "Gelu"} <= set(operators)) == hasattr(module, "heads")
 
 
 def test_weights_are_stored_once_and_constants_are_folded():

@@ -1,8 +1,11 @@
 """The headline figures, on features that were stored in full detail."""
 
+import dataclasses
+
 import pytest
 
 from benchmarks.tasks import Task
+from fopro_jax.recipe import concluding
 
 # By task and K: the least accuracy and F1, and the most right files flagged, in per cent.
 # Each is about a point from its figure.
@@ -35,3 +38,15 @@ def test_a_few_raw_folders_give_up_most_of_their_dishes(shared):
     names = "cucumber", "zucchini", "potato", "sweet_potato", "beetroot"
     run = task.run(4, groups=[[task.sets.class_names.index(name)] for name in names])
     assert run.verdicts()["recall"] > 0.6 and run.verdicts()["right_flagged"] < 0.04
+
+
+@pytest.mark.parametrize("name", ["road_signs", "seedlings", "expressions"])
+def test_photos_of_other_tasks_are_unknown(shared, name):
+    """Among look-alike classes, a stranger fits one of them as well as a known photo does."""
+    task = Task(shared(name), features=shared(f"features/{name}.npz"))
+    roster = dataclasses.replace(task.roster, included=task.roster.web | task.shots(4, 0))
+    head = concluding.conclude(task.encoded, roster, task.pictures).fitted.head
+    for other in ("hand_signs", "waste", "leaf_disease"):
+        strangers = Task(shared(other), features=shared(f"features/{other}.npz")).test
+        assert (head.answer(strangers)[1] > 0).mean() > 0.9
+    assert (head.answer(task.test)[1] > 0).mean() < 0.1

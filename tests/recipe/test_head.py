@@ -29,6 +29,12 @@ def by_hand(known, x):
     origin = web.centre + domain_shift(web, photos)
     *scores, junk = (x - origin) @ with_photos(web, photos, known.photo_weight, origin)
     logits, familiarities, centroids = [], [], list(web.means[web.files > 0])
+
+    def cosine(photo, label, without=0):
+        own = photos.take(photos.labels == label)
+        return unit(photo) @ unit(web.means[label] + own.weights @ own.features - without)
+
+    level = np.mean([cosine(y, label, y) for y, label, _ in zip(*photos, strict=True)])
     for label, name in enumerate(known.names):
         score, own = scores[label] / web.margin, photos.take(photos.labels == label)
         word = name @ (x - origin) if name.any() else web.name_margin * score
@@ -37,6 +43,7 @@ def by_hand(known, x):
             score += (by_name - score) / (1 + web.files[label] + own.weights.sum())
         logits.append(known.source_weights @ [score, word] + known.log_priors[label])
         familiarities.append(score + k.UNKNOWN_NAME_WEIGHT * (word - web.name_levels[label]))
+        familiarities[-1] += k.CLOSENESS_WEIGHT * (cosine(x, label) - level) * bool(len(own.labels))
         centroids += [own.weights @ own.features] * bool(len(own.labels))
     bar = norm.ppf(known.strictness, known.known_mean, known.known_deviation)
     return logits, max(

@@ -65,7 +65,7 @@ def test_trouble_and_the_need_for_photos_are_ranked():
 
 
 def test_a_hundred_thousand_images_make_a_small_page():
-    page = render_report(findings(100_000, 500), lambda images: [bytes(3000)] * len(images))
+    page = render_report(findings(100_000, 500), lambda images: [bytes(3000)] * len(images), None)
     data = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
     assert len(page) < 12e6
     assert gallery.PICTURES <= len(data["files"]) <= gallery.PICTURES + 100
