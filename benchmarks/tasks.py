@@ -149,7 +149,7 @@ class Task:
         roster = Roster.create(given, trusted, len(groups), extra)
         roster.included[: len(self.roster)] = self.roster.included
         pictures = np.append(self.pictures, self.pictures.max() + 1 + np.arange(extra))
-        judgement, fitted, _ = concluding.conclude(
+        judgement, fitted, *_ = concluding.conclude(
             encoded, roster.corrected(answers or {}), pictures
         )
         logits, strangeness = fitted.head.answer(test[:, channels])

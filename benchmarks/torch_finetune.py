@@ -1,9 +1,12 @@
 """Plain fine-tuning in PyTorch, on the given labels, as a peer of `--config finetune`.
 
-python -m benchmarks.torch_finetune TASK... [--shots 4]
+python -m benchmarks.torch_finetune TASK... [--shots 4] [--mobile]
 
 It has that config's network, trained blocks, image sizes, views, share of trusted photos, steps,
 rates and kind of classifier. Every trusted photo trains from the first step.
+
+`--mobile` is the peer of that config, and needs timm. All of MobileNetV3 trains for 300 steps at
+2e-4, with its batch norm fixed.
 """
 
 import argparse
@@ -50,6 +53,8 @@ def features(model, views):
     """The class token, and the mean patch of two late layers."""
     pixels = torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2).to(model.device) / 255
     pixels = (pixels - _MEAN.to(model.device)) / _DEVIATION.to(model.device)
+    if not isinstance(model, Dinov2Model):
+        return model(pixels)
     is_fast = model.device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
     with torch.autocast(model.device.type, torch.bfloat16, enabled=is_fast):
         output = model(pixels, output_hidden_states=True)
@@ -79,11 +84,14 @@ def fine_tune(model, images, labels, files, config):
     means = F.one_hot(labels[drawn], classes).float().T @ F.normalize(first - centre)
     vectors = F.normalize(means).requires_grad_()
 
-    layers = list(model.requires_grad_(False).encoder.layer)
-    trained = layers[::-1][: math.ceil(config.encoder.trained_share * (len(layers) + 1))]
+    trained = [model]
+    if isinstance(model, Dinov2Model):
+        layers = list(model.requires_grad_(False).encoder.layer)
+        count = math.ceil(config.encoder.trained_share * (len(layers) + 1))
+        trained = [model.layernorm, *layers[::-1][:count]]
     rate = settings.learning_rate * settings.encoder_rate_scale
     groups = [{"params": [vectors], "lr": settings.learning_rate}]
-    for following, layer in enumerate([model.layernorm, *trained], -1):
+    for following, layer in enumerate(trained, -1):
         parameters = list(layer.requires_grad_().parameters())
         groups.append(
             {"params": parameters, "lr": rate * settings.layer_decay ** max(following, 0)}
@@ -128,13 +136,25 @@ def accuracy(task, shots, config, model):
     return [float((found == truth).float().mean()) for found in answers]
 
 
+def network(is_mobile):
+    if not is_mobile:
+        return Dinov2Model.from_pretrained("facebook/dinov2-small"), load_config("finetune")
+    import timm
+
+    changes = {"epochs": (0, 0, 0, 300 / 70), "optimizer.warmup_epochs": 30 / 70}
+    config = load_config("mobile", changes | {"optimizer.encoder_rate_scale": 0.2})
+    model = timm.create_model("mobilenetv3_large_100.ra_in1k", pretrained=True, num_classes=0)
+    return model.to(memory_format=torch.channels_last), config
+
+
 if __name__ == "__main__":
     reuse_freed_memory()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", type=Path)
     parser.add_argument("--shots", type=int, default=4)
+    parser.add_argument("--mobile", action="store_true")
     args, device = parser.parse_args(), "cuda" if torch.cuda.is_available() else "cpu"
     for task in args.tasks:
-        started, model = time.monotonic(), Dinov2Model.from_pretrained("facebook/dinov2-small")
-        small, large = accuracy(task, args.shots, load_config("finetune"), model.to(device))
+        started, (model, config) = time.monotonic(), network(args.mobile)
+        small, large = accuracy(task, args.shots, config, model.eval().to(device))
         print(f"| {task.name} | {small:.1%} / {large:.1%} | {time.monotonic() - started:.0f} s |")

@@ -123,7 +123,7 @@ def judge_and_fit(folder):
     roster = Roster.create(labels, np.repeat(np.arange(classes), _PHOTOS), classes)
     wall, cpu = time.perf_counter(), time.process_time()
     encoded, pictures = load_encoded(folder), np.arange(len(roster))
-    judgement, fitted, _ = conclude(encoded, roster, pictures)
+    judgement, fitted, *_ = conclude(encoded, roster, pictures)
     Layout.of_sample(encoded.features, roster.roles, judgement.labels, classes)
     photo_needs(tuple(map(str, range(classes))), fitted)
     costs = time.perf_counter() - wall, time.process_time() - cpu, race.high_water()

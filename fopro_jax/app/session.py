@@ -245,8 +245,12 @@ class Session:
             return turns[np.isin(turns, rows)][:ASKED]
         if self.run.encoded is None:
             return rows[np.argsort(abs(self.table.scores[rows] - 0.5), kind="stable")[:ASKED]]
+        table, answers = self.table, self.choices.column
+        labels = np.where(answers == NO_ANSWER, table.proposed, answers)
         with _sparing_cores():
-            return worth_asking(rows, self.table.scores, self.run.encoded.features, ASKED)
+            return worth_asking(
+                rows, table.scores, table.own, labels, self.run.encoded.features, ASKED
+            )
 
     def _check(self, edition: str, rows: list[int], labels: list[int]) -> None:
         if self._is_updating:

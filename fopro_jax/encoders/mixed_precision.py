@@ -24,9 +24,13 @@ def has_bfloat16_units() -> bool:
     return jax.default_backend() == "cpu" and flags.exists() and "avx512_bf16" in flags.read_text()
 
 
+def is_mixed(precision: str) -> bool:
+    return precision == "auto" and has_bfloat16_units()
+
+
 def mixed_precision(precision: str) -> contextlib.AbstractContextManager[Any]:
     """Makes the `dot_general`s that are traced in here round their operands, where that is fast."""
-    if precision == "auto" and has_bfloat16_units():
+    if is_mixed(precision):
         return jax.default_matmul_precision(_BFLOAT16)  # It is part of jit's cache key.
     return contextlib.nullcontext()
 
@@ -34,7 +38,11 @@ def mixed_precision(precision: str) -> contextlib.AbstractContextManager[Any]:
 def dot_general(x: Array, kernel: Array, *args: Any, **options: Any) -> Array:
     """For `nn.Dense`. [..., I], [I, O] -> [..., O]."""
     is_asked = jax.config.values["jax_default_matmul_precision"] == _BFLOAT16
-    if is_asked and x.dtype == jnp.float32 and min(x[..., 0].size, *kernel.shape) >= _LEAST_SIDE:
+    if (
+        is_asked
+        and x.dtype == jnp.float32
+        and min(x.size // len(kernel), *kernel.shape) >= _LEAST_SIDE
+    ):
         return rounded_product(x.reshape(-1, len(kernel)), kernel).reshape(*x.shape[:-1], -1)
     return jax.lax.dot_general(x, kernel, *args, **options)
 

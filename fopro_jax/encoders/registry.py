@@ -45,7 +45,7 @@ class EncoderSpec:
 
 
 def _transformer(
-    module: dinov2.DinoV2 | siglip.SiglipVision, repo: str, **more: Any
+    module: dinov2.DinoV2 | siglip.SiglipVision, repo: str | None, **more: Any
 ) -> EncoderSpec:
     return EncoderSpec(module, repo, module.patch_size, module.patch_size, **more)
 
@@ -56,6 +56,27 @@ ENCODERS: dict[str, EncoderSpec] = {
         "google/siglip2-base-patch16-224",
         views=("whole",),
         text_logits=(112.67, -16.77),
+    ),
+    "siglip2_large": _transformer(
+        siglip.SiglipVision(width=1024, depth=24, heads=16, hidden=4096, grid=16),
+        "google/siglip2-large-patch16-256",
+        views=("whole",),
+        text_logits=(108.05, -16.35),
+    ),
+    # It has no pinned weights. Those that it is given bring their own text_logits.
+    "siglip2_so400m": _transformer(
+        siglip.SiglipVision(width=1152, depth=27, heads=16, hidden=4304, patch_size=14, grid=16),
+        None,
+        views=("whole",),
+        text_logits=(1.0, 0.0),
+    ),
+    "dinov2_base": _transformer(
+        dinov2.DinoV2(width=768, depth=12, heads=12, hidden=3072, pooled_layers=(11,)),
+        "facebook/dinov2-base",
+    ),
+    "dinov2_large": _transformer(
+        dinov2.DinoV2(width=1024, depth=24, heads=16, hidden=4096, pooled_layers=(22,)),
+        "facebook/dinov2-large",
     ),
     "dinov2_small": _transformer(
         dinov2.DinoV2(width=384, depth=12, heads=6, hidden=1536, pooled_layers=(9, 11)),

@@ -17,7 +17,7 @@ from fopro_jax.cpu import LITTLE_SCRATCH, WIDE_VECTORS, supported
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.views import FixedView
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
-from fopro_jax.encoders.mixed_precision import mixed_precision
+from fopro_jax.encoders.mixed_precision import is_mixed, mixed_precision
 from fopro_jax.encoders.registry import create_encoder, encoder_spec, nearest_image_size
 from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.errors import explaining_memory
@@ -76,7 +76,8 @@ class FrozenEncoder:
         """The output for one of `FIXED_VIEWS`, for `sweep` to make."""
         (module, size), version = self._network, encoder_spec(self.name).cache_version
         make = FixedView(view, size, self.crop_fraction, module.resampling, self.crops_wide)
-        settings = version, self.stop, self.is_quick, size, self.crop_fraction, module.dtype.name
+        numbers = "mixed" if is_mixed(self.precision) else module.dtype.name
+        settings = version, self.stop, self.is_quick, size, self.crop_fraction, numbers
         recipe = f"{self.name} {self.fingerprint} {settings} {code_digest(*_PIXEL_CODE)}"
         key = view.encode() + (b"" if self.crops_wide or view == "whole" else b" unless wide")
         return Product(make=make, recipe=self.fingerprint and recipe, key=key, network=self)

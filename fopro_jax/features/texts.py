@@ -1,5 +1,6 @@
 """Class names and other phrases as vectors among an image encoder's features."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from fopro_jax.encoders.names import readable, text_vectors
 from fopro_jax.encoders.registry import encoder_spec
+from fopro_jax.encoders.weights import find_file, read_state_dict
 from fopro_jax.vectors import unit_rows
 
 # The wording alone moves a name's accuracy by several points, and a mean evens that out.
@@ -21,7 +23,12 @@ class TextEncoder(NamedTuple):
 
     @property
     def logits(self) -> tuple[float, float]:
-        """The scale and the bias that make a logit of a cosine."""
+        """The scale and the bias that make a logit of a cosine. Other weights have their own."""
+        if self.weights != "pretrained":
+            keys = "logit_scale", "logit_bias"
+            own = read_state_dict(find_file(self.weights), keys.__contains__)
+            if len(own) == len(keys):
+                return math.exp(own["logit_scale"].item()), float(own["logit_bias"].item())
         return encoder_spec(self.name).text_logits or (1.0, 0.0)
 
     def describe(self, names: Sequence[str], width: int, *, keep: bool = False) -> np.ndarray:

@@ -17,7 +17,7 @@ from fopro_jax.recipe.adapted import has_room
 from fopro_jax.recipe.learning import Fitted
 from fopro_jax.webly.method import steps_per_epoch
 
-_OPERATIONS = 5.2e5  # For each pixel of a step. The float32 pass after it is about as slow.
+_OPERATIONS = 5.2e5  # For each pixel of a step. The pass after it has two thirds of that.
 _SHARE_OF_PEAK = 0.45
 _FIXED_SECONDS = 25  # To load, compile and save.
 
@@ -33,7 +33,7 @@ def advise(fitted: Fitted | None, roster: Roster) -> dict[str, Any]:
 def finetuning_minutes(config: ConfigDict, roster: Roster) -> int:
     """To train DINOv2-small, and to encode the run's images with it."""
     drawn = sum(config.epochs) * steps_per_epoch(config, roster) * config.batch_size
-    pixels = drawn * config.adapt.image_size**2 + len(roster) * config.image_size**2
+    pixels = drawn * config.adapt.image_size**2 + len(roster) * config.image_size**2 * 2 / 3
     seconds = pixels * _OPERATIONS / (_SHARE_OF_PEAK * _operations_per_second())
     return math.ceil((_FIXED_SECONDS + seconds) / 60)
 

@@ -49,9 +49,12 @@ def gather_evidence(
         found = products(features, vectors, candidates)
         return np.where(is_nonzero(vectors)[candidates], found, np.nan)
 
-    logits, texts = with_each(names), np.vstack([names.sum(axis=0), unwanted])
+    # A name's lead over a class with no folder does not show that it tells the folders apart.
+    is_rival = is_named & (is_alone | np.isin(np.arange(web.classes), web.labels))
+    logits, texts = with_each(names), np.vstack([names[is_rival].sum(axis=0), unwanted])
     with_texts = products(features, texts, np.tile(np.arange(len(texts)), (len(web), 1)))
-    others = (with_texts[:, :1] - logits) / np.float32(is_named.sum() - 1 or np.nan)
+    rivals = (is_rival.sum() - is_rival[candidates]).astype(np.float32)
+    others = (with_texts[:, :1] - logits * is_rival[candidates]) / np.where(rivals, rivals, np.nan)
     scores = standardised(logits - (names @ centre)[candidates], some @ names[is_named].T)
     likeness = with_each(unit_rows(class_sums(*photos, web.classes)))
     return Evidence(candidates, logits, logits - others, scores, likeness, with_texts[:, 1:])

@@ -160,7 +160,8 @@ def _test(
     def above(values: np.ndarray, level: junk_tests.Moments) -> np.ndarray:
         return (values - level.means[shown]) / NAME_DEVIATION
 
-    named = photos.take(is_nonzero(names)[photos.labels])
+    has_files = np.isin(photos.labels, web.labels)  # Other photos say nothing of the folders.
+    named = photos.take(is_nonzero(names)[photos.labels] & has_files)
     best_files = levels(fit)
     means, deviation = junk_tests.right_fit(
         best_files,

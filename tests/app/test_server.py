@@ -223,10 +223,15 @@ def test_every_reason_can_be_filtered_by():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_questions_cover_each_doubtful_cluster_from_the_largest(seed):
-    rng, clusters = np.random.default_rng(seed), np.repeat(range(4), [100, 30, 12, 5])
-    features = rng.normal(size=(4, 64))[clusters] + 0.1 * rng.normal(size=(len(clusters), 64))
-    scores = np.where(clusters == 0, 1.0, 0.5)
-    asked = worth_asking(np.arange(len(clusters)), scores, features, 200)
-    assert clusters[asked[:3]].tolist() == [1, 2, 3]
-    assert sorted(asked) == list(range(len(clusters)))
+def test_questions_go_to_verdicts_that_their_neighbours_contradict(seed):
+    """Rows 0 to 2 are kept junk, and 0 and 1 are copies. Row 3 is a right file that was dropped."""
+    rng, given = np.random.default_rng(seed), np.arange(120) % 2
+    shown = np.where(np.isin(np.arange(120), [0, 1, 2]) | (np.arange(120) >= 90), 2, given)
+    features = rng.normal(size=(3, 64))[shown] + rng.normal(size=(120, 64))
+    features[1] = features[0]
+    labels = np.where((np.arange(120) >= 90) | (np.arange(120) == 3), OUTLIER, given)
+    given[1] = labels[1] = 0
+    scores = np.where(labels == OUTLIER, 0.4, 0.9)
+    asked = worth_asking(np.arange(120), scores, given, labels, features, 200).tolist()
+    assert {2, 3} < set(asked[:3]) and not {0, 1} <= set(asked[:100])
+    assert sorted(asked) == list(range(120))

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from safetensors.numpy import save_file
 from fopro_jax.encoders import registry, siglip_text, weights
 from fopro_jax.encoders.siglip import SiglipVision
 from fopro_jax.errors import FoproError
+from fopro_jax.features.texts import TextEncoder
 
 NAME = "siglip2_base"
 TEXTS = ["Green Mamba", "", "猫 und Straße 🐈", "very " * 500, "green mamba", "a", "b c"]
@@ -101,3 +104,38 @@ def test_files_that_cannot_read_text_are_named(tmp_path):
         siglip_text.load_tokenizer(tmp_path / "tokenizer.json")
     with pytest.raises(FoproError, match="only 3 rows"):
         weights.read_rows(path, "table", np.array([0, 3]))
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("siglip2_large", (1024, 16, 4096, 16, 256)),
+        ("siglip2_so400m", (1152, 16, 4304, 14, 224)),
+    ],
+)
+def test_the_larger_towers_match_transformers_on_drawn_weights(need, name, sizes, monkeypatch):
+    """With so400m's heads taken as 64 wide, its weights would fit and its features be wrong."""
+    torch, transformers = need("torch"), need("transformers")
+    keys = "hidden_size", "num_attention_heads", "intermediate_size", "patch_size", "image_size"
+    config = transformers.SiglipVisionConfig(
+        num_hidden_layers=1, **dict(zip(keys, sizes, strict=True))
+    )
+    torch.manual_seed(0)
+    theirs, spec = (
+        transformers.SiglipVisionModel(config).requires_grad_(False),
+        registry.ENCODERS[name],
+    )
+    monkeypatch.setitem(
+        registry.ENCODERS, name, dataclasses.replace(spec, module=spec.module.clone(depth=1))
+    )
+    pixels = torch.randn(1, 3, sizes[-1], sizes[-1])
+    ours = registry.from_torch(
+        name, theirs.state_dict(), "vision_model." * hasattr(theirs, "vision_model")
+    )
+    found = jax.jit(registry.create_encoder(name).apply)(ours, pixels.permute(0, 2, 3, 1).numpy())
+    np.testing.assert_allclose(found, theirs(pixels).pooler_output, atol=1e-3)
+
+
+def test_a_file_of_weights_gives_its_own_scale_and_bias(folder):
+    logits = TextEncoder("siglip2_so400m", str(folder / "model.safetensors")).logits
+    assert logits == pytest.approx(registry.ENCODERS[NAME].text_logits, abs=0.01)

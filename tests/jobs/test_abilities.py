@@ -54,7 +54,7 @@ def test_a_trained_encoder_keeps_the_names_and_the_estimate(colours, tmp_path, m
     """The text tower is a stand-in, which gives the features of a picture of the colour named."""
     reader = dataclasses.replace(registry.ENCODERS["convnet"], text_logits=(100.0, 0.0))
     monkeypatch.setitem(registry.ENCODERS, "convnet", reader)
-    monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", texts.TextEncoder("convnet", "stand-in"))
+    monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", texts.TextEncoder("convnet", "pretrained"))
     frozen = fopro.load(colours.unbroken()).model
 
     def text_vectors(phrases, *_, **__):

@@ -37,7 +37,7 @@ def task(files, photos, is_named, pool=0):
 def sound(world, inputs, roster, pictures=None):
     """The verdicts, once they and both ways to a head have been checked."""
     pictures = np.arange(len(roster)) if pictures is None else pictures
-    judgement, fitted, _ = conclude(inputs, roster, pictures)
+    judgement, fitted, *_ = conclude(inputs, roster, pictures)
     assert ((judgement.scores >= 0) & (judgement.scores <= 1)).all()
     for one in (fitted, follow(judgement, inputs, roster, pictures).fitted):
         assert (one is None) == (world.classes == 1)

@@ -116,7 +116,8 @@ function groupFor(choice) {
   const isRest = !store.selected.size;
   return (isRest ? store.rows : [...store.selected]).filter((row) => {
     if (unreadable.has(row)) return false;
-    if (choice === "class" && !store.view.kind) return false;
+    // The guesses for a new kind of thing are all wrong, and not to be confirmed in bulk.
+    if ((store.view.kind ? ["accept", "keep"] : ["class"]).includes(choice)) return false;
     if (choice === "clear") return !isRest && answers.has(row);
     if (choice === "accept") return !answers.has(row) && !withdrawn.has(row);
     return !(isRest && answers.has(row));

@@ -10,7 +10,7 @@ let [painters, drawing] = [[], 0];
 function pullCard(file) {
   const [badge, choices] = [text("strong", "badge"), choiceButtons(file, 0)];
   const open = button(picture(file, "small"), () => show(file), { className: "frame", title: file.path });
-  const node = element("li", { ariaLabel: file.path }, open, text("p", "", badge), choices);
+  const node = element("li", { ariaLabel: file.path }, open, text("p", "name", file.source === "web" ? "Web file" : "Trusted photo"), text("p", "why", badge), choices);
   painters.push(() => {
     const now = standing(file);
     [node.className, badge.textContent] = [now.isDecided ? `${now.kind} decided` : now.kind, now.title];

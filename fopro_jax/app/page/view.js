@@ -15,9 +15,9 @@ const SOURCES = {
 };
 let [loading, typing] = [0, undefined];
 
-function heading({ page, truth, answer, source, only, words, like, group, label, reason, kind }, fitting) {
+function heading({ page, truth, answer, source, only, words, like, group, label, reason, verdict, kind }, fitting) {
   const { classes, badQueries } = store.run;
-  const [name, searched] = [classes[label], SOURCES[source]?.[0] ?? "Files"];
+  const [name, searched] = [classes[label], source === "web" && verdict === "keep" ? "Kept web files" : (SOURCES[source]?.[0] ?? "Files")];
   const howMany = "The closest come first. Set how many, or Shift-click the last that belongs.";
   if (page === "overview") return ["How good the model is", ""];
   if (page) {
@@ -119,5 +119,7 @@ filters.onsubmit = (event) => event.preventDefault();
 byId("search").onsubmit = (event) => {
   event.preventDefault();
   byId("words").blur();
-  go({ source: store.view.source ?? firstView().source, words: byId("words").value.trim() });
+  const source = store.view.source ?? firstView().source;
+  // Of web files, those that are still kept are the ones to look through.
+  go({ source, words: byId("words").value.trim(), verdict: source === "web" ? "keep" : "" });
 };

@@ -22,10 +22,10 @@ _MOST_BYTES = 2_000_000_000  # Protocol buffers end at 2 GiB.
 def to_onnx(model: Model, size: str, about: Mapping[str, str]) -> bytes:
     """`size` is one of `export.SIZES`. `about` goes into the metadata."""
     arrays = jax.tree.leaves([model.head, model.fixed, [one.variables for one in model.encoders]])
-    if (total := sum(getattr(array, "nbytes", 0) for array in arrays)) > _MOST_BYTES:
+    if (total := sum(getattr(array, "nbytes", 0) for array in arrays)) > 2 * _MOST_BYTES:
         raise FoproError(
-            f"This model has {total / 1e9:.1f} GB of weights, and one ONNX file holds 2 GB. "
-            "Export it to a .jax file."
+            f"This model has {total / 1e9:.1f} GB of weights, and one ONNX file holds 4 GB in "
+            "half precision. Export it to a .jax file."
         )
     features = [f"features_{place}" for place in range(len(model.encoders))]
 
@@ -33,7 +33,9 @@ def to_onnx(model: Model, size: str, about: Mapping[str, str]) -> bytes:
         parts = [traceable.encode(encoder, images) for encoder in model.encoders]
         return traceable.answers(model, parts) | dict(zip(features, parts, strict=True))
 
-    exported = simplified(translate(classify, images=traceable.any_images()))
+    exported = translate(classify, images=traceable.any_images())
+    if total < _MOST_BYTES:  # A larger one cannot be handed over until it has been halved.
+        exported = simplified(exported)
     del exported.graph.output[: len(features)]  # They sort first. Only the check needs them.
     # onnxruntime-web gives out no metadata, so programs read the names from the file's end.
     onnx.helper.set_model_props(exported, {**about, "class_names": json.dumps(model.class_names)})
