@@ -3,8 +3,8 @@
     python benchmarks/review_trial.py RUN TASK/truth.csv [--search WORDS]
 
 In each round the user corrects the wrong verdicts of "Worth a look" from the truth, keeps or
-drops the others as proposed, and applies. With `--search`, the first round begins by correcting its hits.
- Files of kind `unknown` are skipped, and not scored. RUN is changed.
+drops the others as proposed, and applies. With `--search`, the first round begins by
+correcting its hits. Files of kind `unknown` are skipped, and not scored. RUN is changed.
 """
 
 import argparse

@@ -14,4 +14,4 @@ def register(commands: Commands) -> None:
 def run(args: argparse.Namespace) -> None:
     from fopro_jax.studies.samples import write_sample
 
-    print(f"Wrote web/, real/, test/, new/ and truth.csv in {write_sample(args.folder)}.")
+    print(f"Wrote web/, real/, test/, new/, field/ and truth.csv in {write_sample(args.folder)}.")

@@ -18,8 +18,8 @@ def write_sample(folder: str | Path, kind: str = "symbols") -> Path:
     """Writes web/, real/, test/ and truth.csv into a new folder, which appears only once whole.
 
     Args:
-        kind: `symbols` is about 120 pictures, for the default recipe. Its new/ holds photos of
-            one more class. `digits` is about 3,800, enough to train a network from scratch.
+        kind: `symbols` is about 130 pictures, for the default recipe. Its new/ and field/ each
+            show one more class. `digits` is about 3,800, enough to train a network from scratch.
     """
     if kind not in _WRITERS:
         raise FoproError(f"There is no sample {kind!r}. Choose from: {', '.join(_WRITERS)}.")

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 SYMBOLS = {"airplane": "✈", "anchor": "⚓", "scissors": "✂", "umbrella": "☂"}
 NEW_NAME, NEW_SYMBOL = "telephone", "☎"
+FIELD = (*SYMBOLS.values(), *"✉" * 8)
 SIZE = 224
 WEB_KINDS = ("clean",) * 15 + ("flip",) * 2 + ("junk",) * 3
 PHOTOS = {"real": 4, "test": 5}
@@ -34,6 +35,8 @@ def write_symbols(root: Path, rng: np.random.Generator) -> list[tuple[str, str, 
                 _save(_photo(symbol, rng), root / split / name / f"{index}.jpg")
     for index in range(2):
         _save(_photo(NEW_SYMBOL, rng), root / "new" / f"{NEW_NAME}_{index}.jpg")
+    for index, symbol in enumerate(rng.permutation(FIELD).tolist()):
+        _save(_photo(symbol, rng), root / "field" / f"{index:02d}.jpg")
     return truth
 
 

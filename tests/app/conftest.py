@@ -17,7 +17,7 @@ from benchmarks.review_speed import generate_run
 COLOURS = {"<b>red": (200, 50, 50), "=1+1": (50, 180, 60), "blue": (50, 70, 200)}
 SETTINGS = {"encoder.name": "convnet", "encoder.weights": "random", "image_size": 16}
 
-expect.set_options(timeout=int(os.environ.get("T", 60_000)))
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="session")

@@ -63,7 +63,7 @@ def test_a_mistake_a_new_kind_of_thing_and_a_merge(own, serve, visit, table, tmp
 
     (field := tmp_path / "june").mkdir()
     for number, noise in enumerate(np.random.default_rng(0).normal(0, 20, (6, 6, 6, 1))):
-        pixels = np.clip(noise + (230, 220, 40), 0, 255).astype(np.uint8)
+        pixels = np.clip(np.add(noise, (230, 220, 40)), 0, 255).astype(np.uint8)
         Image.fromarray(pixels).resize((96, 80)).save(field / f"{number}.png")
     click(page, "Overview")
     for typed in (tmp_path / "nowhere", field):

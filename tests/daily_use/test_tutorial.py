@@ -5,11 +5,15 @@ import shlex
 import urllib.request
 import webbrowser
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import fopro_jax as fopro
 from fopro_jax.cli.main import main
+from fopro_jax.data.images import decode_image
 
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
@@ -51,3 +55,20 @@ def test_a_sample_replaces_nothing(tmp_path):
     with pytest.raises(fopro.FoproError, match="symbols, digits"):
         fopro.write_sample(tmp_path / "new", "letters")
     assert [file.name for file in tmp_path.iterdir()] == ["mine.jpg"]
+
+
+@pytest.mark.parametrize("mode", ["I;16", "RGBA", "LA", "P"])
+def test_the_program_gives_the_file_the_pixels_that_predict_sees(tmp_path, monkeypatch, mode):
+    values = np.random.default_rng(0).integers(0, 4096, (9, 7, 4))
+    picture = Image.fromarray(
+        np.uint16(values[..., 0]) if mode == "I;16" else np.uint8(values // 16)
+    )
+    (file := tmp_path / "data/new/telephone_1.jpg").parent.mkdir(parents=True)
+    picture.convert(mode).save(file, "PNG")
+    session = Mock(run=Mock(return_value=(None, [True])))
+    session.get_modelmeta().custom_metadata_map = {"class_names": "[]"}
+    monkeypatch.setattr("onnxruntime.InferenceSession", lambda name: session)
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", TUTORIAL.read_text("utf-8"), re.S)[1], {})
+    (given,) = session.run.call_args.args[1]["images"]
+    np.testing.assert_allclose(given, np.asarray(decode_image(file.read_bytes()), int), atol=1)

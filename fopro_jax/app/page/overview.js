@@ -72,7 +72,7 @@ function stateLine(state) {
   const figures = [["test", state.test_accuracy], ["estimate", state.estimated_accuracy]]
     .filter(([, value]) => value !== undefined)
     .map(([title, value]) => `${title} ${percent(value, 1)}`);
-  const when = state.time ? new Date(state.time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" }) : "Earlier";
+  const when = state.time ? new Date(state.time).toLocaleString("en", { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" }) : "Earlier";
   return line(text("span", "", when), text("small", "", [...figures, counted(state.corrections ?? 0, "correction")].join(" · ")));
 }
 
@@ -109,19 +109,14 @@ function draw() {
     ),
     change && element("p", { id: "change", className: "notice" }, `Since the last state: ${change}`),
     ...newKinds.map(kind),
+    text("p", "bar", can.predict && button("Add field photos", addFolder), can.words && button("Add a class", () => makeClass())),
     text(
       "div",
       "columns",
       section(
         "Classes, the weakest first",
         text("ul", "lines", ...shown.map(classLine)),
-        text(
-          "p",
-          "bar",
-          shown.length < classes.length && button(`Show all ${count(classes.length)}`, () => draw((showsAll = true))),
-          can.words && button("Add a class", () => makeClass()),
-          can.predict && button("Add field photos", addFolder),
-        ),
+        shown.length < classes.length && button(`Show all ${count(classes.length)}`, () => draw((showsAll = true))),
       ),
       text(
         "div",
