@@ -4,7 +4,7 @@
     python -m benchmarks.shipping RUN --keep FOLDER              # Size and time only.
 
 Exports that FOLDER already holds are used again. The time is the median CPU time for a 640 x 480
-photo on one thread, with the session open.
+photo on one thread, with the session open. `--timm` times the peer of `mobile`, and needs timm.
 """
 
 import argparse
@@ -23,13 +23,25 @@ from fopro_jax.model.export import SIZES
 from fopro_jax.model.to_onnx.samples import painted
 
 
-def seconds_per_photo(session, repeats=9):
-    images, times = painted(480, 640, 0)[None], []
+def seconds_per_photo(session, prepare=np.asarray, repeats=19):
+    photo, times = Image.fromarray(painted(480, 640, 0)), []
     for _ in range(1 + repeats):
         start = time.process_time()
-        session.run(None, {"images": images})
+        session.run(None, {"images": np.asarray(prepare(photo))[None]})
         times.append(time.process_time() - start)
     return np.median(times[1:])
+
+
+def timm_seconds(file, options):
+    """MobileNetV3 as PyTorch exports it, after timm's own resizing."""
+    import timm
+    import torch
+
+    torch.set_num_threads(1)
+    model = timm.create_model("mobilenetv3_large_100.ra_in1k", pretrained=True).eval()
+    torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), file, input_names=["images"])
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return seconds_per_photo(onnxruntime.InferenceSession(file, options), prepare)
 
 
 def accuracy_and_unknown(session, folder):
@@ -48,6 +60,7 @@ if __name__ == "__main__":
     parser.add_argument("--keep", type=Path, required=True, help="a folder for the exports")
     parser.add_argument("--test", type=Path, help="class folders")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
+    parser.add_argument("--timm", action="store_true")
     args = parser.parse_args()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -60,4 +73,6 @@ if __name__ == "__main__":
         seconds = seconds_per_photo(session)
         shares = accuracy_and_unknown(session, args.test) if args.test else ()
         megabytes = f"{file.stat().st_size / 1e6:.1f}"
-        row(size, megabytes, f"{seconds:.2f}", *(f"{100 * share:.1f}" for share in shares))
+        row(size, megabytes, f"{seconds:.2g}", *(f"{100 * share:.1f}" for share in shares))
+    if args.timm:
+        row("timm", "", f"{timm_seconds(args.keep / 'timm.onnx', options):.2g}")

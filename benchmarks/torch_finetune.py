@@ -26,6 +26,7 @@ from fopro_jax.data.views import FixedView, random_box
 
 _MEAN, _DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
 _POOLED = 9, 11
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def read(folder, names, most=None):
@@ -51,12 +52,12 @@ def augmented(image, rng, size, min_area):
 
 def features(model, views):
     """The class token, and the mean patch of two late layers."""
-    pixels = torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2).to(model.device) / 255
-    pixels = (pixels - _MEAN.to(model.device)) / _DEVIATION.to(model.device)
+    pixels = torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2).to(DEVICE) / 255
+    pixels = (pixels - _MEAN.to(DEVICE)) / _DEVIATION.to(DEVICE)
     if not isinstance(model, Dinov2Model):
         return model(pixels)
-    is_fast = model.device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=is_fast):
+    is_fast = DEVICE.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    with torch.autocast(DEVICE.type, torch.bfloat16, enabled=is_fast):
         output = model(pixels, output_hidden_states=True)
     means = [model.layernorm(output.hidden_states[k].float())[:, 1:].mean(1) for k in _POOLED]
     return torch.hstack([output.last_hidden_state[:, 0].float(), *means])
@@ -77,7 +78,7 @@ def endless(rows, rng):
 def fine_tune(model, images, labels, files, config):
     """The first `files` images are from the web. Returns the centre and the class vectors."""
     rng, settings, adapt = np.random.default_rng(0), config.optimizer, config.adapt
-    classes, labels = int(labels.max()) + 1, labels.to(model.device)
+    classes, labels = int(labels.max()) + 1, labels.to(DEVICE)
     drawn = [*rng.permutation(files)[:320].tolist(), *range(files, len(images))]
     first = encode(model, [images[k] for k in drawn], adapt.image_size)
     centre = first.mean(0)
@@ -141,7 +142,7 @@ def network(is_mobile):
         return Dinov2Model.from_pretrained("facebook/dinov2-small"), load_config("finetune")
     import timm
 
-    changes = {"epochs": (0, 0, 0, 300 / 70), "optimizer.warmup_epochs": 30 / 70}
+    changes = {"epochs": (0, 0, 0, 300 / 60), "optimizer.warmup_epochs": 30 / 60}
     config = load_config("mobile", changes | {"optimizer.encoder_rate_scale": 0.2})
     model = timm.create_model("mobilenetv3_large_100.ra_in1k", pretrained=True, num_classes=0)
     return model.to(memory_format=torch.channels_last), config
@@ -153,8 +154,8 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="+", type=Path)
     parser.add_argument("--shots", type=int, default=4)
     parser.add_argument("--mobile", action="store_true")
-    args, device = parser.parse_args(), "cuda" if torch.cuda.is_available() else "cpu"
+    args = parser.parse_args()
     for task in args.tasks:
         started, (model, config) = time.monotonic(), network(args.mobile)
-        small, large = accuracy(task, args.shots, config, model.eval().to(device))
+        small, large = accuracy(task, args.shots, config, model.eval().to(DEVICE))
         print(f"| {task.name} | {small:.1%} / {large:.1%} | {time.monotonic() - started:.0f} s |")

@@ -91,6 +91,7 @@ def get_config() -> ConfigDict:
     config.student = student = ConfigDict()
     student.alone = False
     student.teacher = ""  # A run whose fine-tuned encoder joins the frozen ones in teaching it.
+    student.damping = 0.2  # Scales its rate where the teacher's features part the folders clearly.
     student.feature_weight = 2.0  # Of the distance to the teacher's features, in the loss.
 
     config.recipe = ConfigDict({"read_names": True})

@@ -3,6 +3,7 @@
 import collections
 from typing import Any
 
+from fopro_jax.intervals import wilson
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.predictions import describe_change, surest_mistakes
 
@@ -56,4 +57,6 @@ def describe_mistakes(findings: Findings, truth: int | None, answer: int | None)
 def _figure(metrics: dict[str, Any], key: str, count: str) -> dict[str, Any] | None:
     if key not in metrics:
         return None
-    return {"value": metrics[key], "interval": metrics[f"{key}_interval"], "photos": metrics[count]}
+    value, photos = metrics[key], metrics[count]
+    interval = metrics.get(f"{key}_interval") or wilson(value, photos)  # Format 3 lacks the test's.
+    return {"value": value, "interval": interval, "photos": photos}

@@ -1,5 +1,6 @@
 """Which test photos one model gets right and another does not."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from fopro_jax.review.predictions import Scored, compare_answers
 def compare(before: str | Path, after: str | Path, test: Source | None = None) -> dict[str, Any]:
     """The photos that the second run `fixed` and has `broken`, and whether that is `significant`.
 
-    Photos that either model learnt from do not count. Classes are as the second model has them.
+    Photos that either model learnt from do not count, nor those of a class that one lacks.
+    Classes are as the second model has them.
 
     Args:
         test: Labelled photos. By default, those that the runs were scored on.
@@ -27,8 +29,12 @@ def compare(before: str | Path, after: str | Path, test: Source | None = None) -
     photos: list[Sequence[Scored]] = [x.tests if x and test is None else () for x in stored]
     aliases = stored[1].aliases if stored[1] else {}
     if not (all(photos) and compare_answers(*photos)):
-        test, models = _recorded_test(runs) if test is None else test, list(map(load, runs))
-        photos, aliases = [x.evaluation(test).photos() for x in models], models[1].model.aliases
+        test, (old, new) = _recorded_test(runs) if test is None else test, map(load, runs)
+        aliases = new.model.aliases
+        # The earlier model is not asked about a class that came later.
+        known = dict.fromkeys((*new.class_names, *aliases), "") | old.model.aliases
+        old = dataclasses.replace(old, model=dataclasses.replace(old.model, aliases=known))
+        photos = [one.evaluation(test).photos() for one in (old, new)]
     if not (change := compare_answers(photos[0], photos[1], lambda x: aliases.get(x, x))):
         raise FoproError("Each test photo has trained one of the models. Give others as --test.")
     return change

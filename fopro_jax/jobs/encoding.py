@@ -23,18 +23,16 @@ from fopro_jax.encoders.registry import (
 from fopro_jax.errors import FoproError
 from fopro_jax.features.frozen import FrozenEncoder, encode_photos, join_features
 from fopro_jax.features.products import Product
-from fopro_jax.formats.disk_rows import DiskRows, in_chunks, save_archive
+from fopro_jax.formats.disk_rows import DiskRows, save_archive
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs.inputs import Sets
 from fopro_jax.jobs.plan import Plan
 from fopro_jax.jobs.warm_start import WarmStart
-from fopro_jax.recipe.priors import Priors
 from fopro_jax.recipe.rows import Encoded
-from fopro_jax.recipe.streaming import read
 from fopro_jax.training import hosts
 
 FILE, STUDENT_FILE = "features.npz", "student.npz"
-_BLOCK, _MERGED = 64, 4096
+_BLOCK = 64
 _TITLES = "web files", "trusted photos", "unlabelled photos"
 
 
@@ -67,7 +65,7 @@ def encode_sets(
     def chunks() -> Iterator[np.ndarray]:
         for role, images in sets.by_role.items():
             own = [_for_role(plan, encoder, role) for encoder in encoders]
-            for chunk in _encode_images(own, images, f"Encoding {_TITLES[role]}", also):
+            for chunk in encode_images(own, images, f"Encoding {_TITLES[role]}", also):
                 readable.append(chunk[:, -1] > 0)
                 yield chunk[:, :-1]
 
@@ -95,81 +93,8 @@ def encode_blanks(encoders: Sequence[FrozenEncoder]) -> np.ndarray:
 
 def encode_tests(encoders: Sequence[FrozenEncoder], images: ImageSet) -> tuple[np.ndarray, ...]:
     """float16[N, D], and bool[N]: which were readable."""
-    rows = np.vstack(list(_encode_images(encoders, images, "Encoding test photos", ())))
+    rows = np.vstack(list(encode_images(encoders, images, "Encoding test photos", ())))
     return rows[:, :-1], rows[:, -1] > 0
-
-
-def encode_trained(
-    plan: Plan, sets: Sets, encoder: FrozenEncoder, early: FrozenEncoder, priors: Priors
-) -> Encoded:
-    """The rows that were held out get the `early` encoder's features, to which they were new."""
-    held_out = np.flatnonzero(priors.is_held_out)
-    unseen = _encode_rows(early, sets, held_out, "Encoding held-out images")
-    encoded = _with_known(plan, sets, encoder, held_out, unseen)
-    return encoded._replace(
-        has_trained=priors.trains & ~priors.is_held_out, had_room=bool(priors.has_room)
-    )
-
-
-def encode_as_run(
-    plan: Plan, sets: Sets, encoder: FrozenEncoder, stored: Encoded, contents: Sequence[str]
-) -> Encoded:
-    """By another run's last `encoder`. The pictures that it `stored` keep their features."""
-    row_of = {content: row for row, content in enumerate(contents) if content}
-    theirs = np.array([row_of.get(content, -1) for content in sets.catalogue.contents])
-    rows = np.flatnonzero(theirs >= 0)
-    known = np.ones((len(rows), encoder.width + 1), np.float16)
-    known[:, :-1] = read(stored.features, theirs[rows])[:, -encoder.width :]
-    has_trained = np.append(stored.has_trained, False)[theirs]
-    encoded = _with_known(plan, sets, encoder, rows, known)
-    return encoded._replace(has_trained=has_trained, had_room=stored.had_room)
-
-
-def beside(frozen: Encoded, trained: Encoded) -> Encoded:
-    """The features of both."""
-    pairs = zip(in_chunks(frozen.features), in_chunks(trained.features), strict=True)
-    widths, more = np.append(frozen.widths, trained.widths), ((0, 0), (0, trained.widths.sum()))
-    return frozen._replace(
-        features=DiskRows.collect(map(np.hstack, pairs), widths.sum(), np.float16),
-        widths=widths,
-        readable=frozen.readable & trained.readable,
-        names=np.pad(frozen.names, more),
-        unwanted=np.pad(frozen.unwanted, more),
-        blanks=np.hstack([frozen.blanks, trained.blanks]),
-        has_trained=trained.has_trained,
-        had_room=trained.had_room,
-    )
-
-
-def _with_known(
-    plan: Plan, sets: Sets, encoder: FrozenEncoder, rows: np.ndarray, known: np.ndarray
-) -> Encoded:
-    """As `encode_sets`, where these sorted rows are `known`, as `_encode_images` gives them."""
-    is_known = np.isin(np.arange(len(sets.catalogue.paths)), rows)
-    masks = np.split(~is_known, np.cumsum([len(sets.web), len(sets.shots)]))
-    web, shots, pool = (x.take(mask) for x, mask in zip(sets.by_role.values(), masks, strict=True))
-    rest = encode_sets(plan, [encoder], Sets(web, shots, pool, {}))
-    places = np.where(is_known, np.cumsum(is_known), np.cumsum(~is_known)) - 1
-
-    def chunks() -> Iterator[np.ndarray]:
-        for start in range(0, len(places), _MERGED):
-            at, is_there = places[start : start + _MERGED], is_known[start : start + _MERGED]
-            chunk = np.empty((len(at), encoder.width), np.float16)
-            chunk[is_there] = known[at[is_there], :-1]
-            chunk[~is_there] = read(rest.features, at[~is_there])
-            yield chunk
-
-    readable = np.empty(len(places), bool)
-    readable[is_known], readable[~is_known] = known[:, -1] > 0, rest.readable
-    features = DiskRows.collect(chunks(), encoder.width, np.float16)
-    return rest._replace(features=features, readable=readable)
-
-
-def _encode_rows(encoder: FrozenEncoder, sets: Sets, rows: np.ndarray, title: str) -> np.ndarray:
-    chunks = (
-        x for some in sets.take(rows.tolist()) for x in _encode_images([encoder], some, title, ())
-    )
-    return np.vstack([np.zeros((0, encoder.width + 1), np.float16), *chunks])
 
 
 def save_encoded(encoded: Encoded, run: Path, name: str = FILE) -> None:
@@ -200,7 +125,7 @@ def _for_role(plan: Plan, encoder: FrozenEncoder, role: Role) -> FrozenEncoder:
     return dataclasses.replace(encoder, views=views[:1], is_quick=is_quick)
 
 
-def _encode_images(
+def encode_images(
     encoders: Sequence[FrozenEncoder], images: ImageSet, title: str, also: Sequence[Product]
 ) -> Iterator[np.ndarray]:
     """Each host encodes its share of the images, and gets everyone's features, in order.

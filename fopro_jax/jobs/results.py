@@ -2,8 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
-import datetime
 import functools
 import logging
 from collections.abc import Iterator, Sequence
@@ -14,22 +12,21 @@ import numpy as np
 
 from fopro_jax.copies.holding_out import Copies
 from fopro_jax.data.images import UnreadableImage, decode_image
-from fopro_jax.data.roster import NO_ANSWER, Role, Roster
+from fopro_jax.data.roster import NO_ANSWER, Role
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.features.sweep import derive
 from fopro_jax.formats.files import replacing
 from fopro_jax.formats.tables import read_table, write_csv
 from fopro_jax.jobs.copy_search import Search
 from fopro_jax.jobs.inputs import Sets
+from fopro_jax.jobs.scoring import since
 from fopro_jax.model.evaluation import Evaluation
-from fopro_jax.recipe.concluding import Conclusion, trained_as
-from fopro_jax.recipe.neighbours import strongest_pulls
+from fopro_jax.recipe.concluding import Conclusion
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.review import predictions
 from fopro_jax.review.class_summaries import photo_needs
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.layout import Layout
-from fopro_jax.review.predictions import Scored, compare_answers, surest_mistakes
 from fopro_jax.review.report import render_report
 from fopro_jax.review.thumbnails import THUMBNAILS
 from fopro_jax.review.verdicts import (
@@ -44,8 +41,6 @@ from fopro_jax.review.verdicts import (
 logger = logging.getLogger(__name__)
 
 _CHANGE_COLUMNS = ("path", "given_label", "old_verdict", "old_label", "verdict", "label")
-_FIGURES = ("test_accuracy", "estimated_accuracy", "classes", "web_images", "shots", "corrections")
-_MOST_EXPLAINED, _MOST_STATES = 1000, 20
 
 
 def gather_findings(
@@ -130,49 +125,6 @@ def describe_fit(conclusion: Conclusion, encoded: Encoded, names: Sequence[str])
         unused = np.flatnonzero(~judge.statistics.names.any(axis=1))
         metrics["unused_names"] = [names[label] for label in unused.tolist()]
     return metrics
-
-
-def with_tests(
-    findings: Findings,
-    photos: list[Scored],
-    conclusion: Conclusion,
-    roster: Roster,
-    judged: Encoded,
-    shipped: Encoded,
-) -> Findings:
-    """With the test photos, what pulled the mistaken ones, and how a student's teacher does."""
-    if not (photos and conclusion.fitted):
-        return findings
-    label_of = {name: label for label, name in enumerate(findings.class_names)}
-    places, photos = surest_mistakes(photos)[:_MOST_EXPLAINED], list(photos)
-    pulls = strongest_pulls(
-        conclusion.fitted.statistics.web,
-        shipped.features,
-        trained_as(conclusion.judgement, roster),
-        shipped.tests[places],
-        np.array([label_of[photos[place].label] for place in places], int),
-    )
-    for place, rows in zip(places, pulls, strict=True):
-        photos[place] = photos[place]._replace(pulls=rows)
-    if (teacher := conclusion.teacher) and len(judged.tests) == len(photos):
-        hits = teacher.head.logits(judged.tests).argmax(1) == [
-            label_of[x.true_label] for x in photos
-        ]
-        findings.metrics["teacher"]["test_accuracy"] = float(hits.mean())
-    mistakes = collections.Counter((x.true_label, x.label) for x in photos if not x.is_right)
-    return dataclasses.replace(findings, tests=photos, mistakes=mistakes)
-
-
-def since(before: Findings | None, now: Findings) -> dict[str, Any]:
-    """The metrics that say how a run has fared: its `states` so far, and the last `comparison`."""
-    state = {key: now.metrics[key] for key in _FIGURES if key in now.metrics}
-    state["time"] = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    if before is None:
-        return {"states": [state]}
-    first = {key: before.metrics[key] for key in _FIGURES if key in before.metrics}
-    states = [*before.metrics.get("states", [first]), state][-_MOST_STATES:]
-    change = compare_answers(before.tests, now.tests, lambda name: now.aliases.get(name, name))
-    return {"states": states} | ({"comparison": change} if change else {})
 
 
 def write_results(folder: Path, findings: Findings, sets: Sets, run: Path) -> None:

@@ -14,7 +14,9 @@ from fopro_jax.formats.files import read_json
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs import kept_corrections, pipeline, records, run_folder
 from fopro_jax.jobs.copy_search import Search, search_copies
-from fopro_jax.jobs.results import describe_fit, since, with_tests
+from fopro_jax.jobs.request import Learnt, Request
+from fopro_jax.jobs.results import describe_fit
+from fopro_jax.jobs.scoring import since, with_tests
 from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.model.evaluation import Answers, score
 from fopro_jax.model.model import Output
@@ -93,7 +95,7 @@ def store_again(run: StoredRun, answers: dict[int, int]) -> None:
             pipeline.finish(request, learnt, search, folder, run.folder)
 
 
-def _restore(run: StoredRun, answers: dict[int, int]) -> tuple[pipeline.Request, pipeline.Learnt]:
+def _restore(run: StoredRun, answers: dict[int, int]) -> tuple[Request, Learnt]:
     if run.encoded is None or not is_revisable(run):
         raise FoproError(
             "This run's verdicts come from its training. Run its command again to obey the "
@@ -101,6 +103,6 @@ def _restore(run: StoredRun, answers: dict[int, int]) -> tuple[pipeline.Request,
         )
     roster = run.sets.roster().corrected(answers)
     classifies = run.record["job"] == "train"
-    request = pipeline.Request(plan=run.plan, classifies=classifies, sets=run.sets, roster=roster)
+    request = Request(plan=run.plan, classifies=classifies, sets=run.sets, roster=roster)
     training = {key: run.findings.metrics[key] for key in pipeline.UNTRAINED}
-    return request, pipeline.Learnt((), run.encoded, training, student=run.student)
+    return request, Learnt((), run.encoded, training, student=run.student)

@@ -20,8 +20,9 @@ from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs import kept_corrections, records, run_folder
 from fopro_jax.jobs.correcting import correct, meanings_of, mentioned_classes
 from fopro_jax.jobs.inputs import check_outside, open_sets, recorded_source
-from fopro_jax.jobs.pipeline import Request, carry_out
+from fopro_jax.jobs.pipeline import carry_out
 from fopro_jax.jobs.plan import Plan, create_backbone
+from fopro_jax.jobs.request import Request
 from fopro_jax.jobs.settings import plan_run, shot_count
 from fopro_jax.jobs.stored_run import StoredRun
 from fopro_jax.precision import products

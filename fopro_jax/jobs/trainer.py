@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.cache import scratch_dir
+from fopro_jax.config import override
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Judgement, Roster
 from fopro_jax.encoders.base import select_blocks
@@ -89,6 +90,10 @@ def adapt_encoder(
     config, backbone = plan.config, create_backbone(plan.config)
     encoder, _ = _first_weights(config, sets)
     size = nearest_image_size(encoder.name, min(config.adapt.image_size, config.image_size))
+    if plan.has_student and not priors.has_room:
+        # Pretraining suits such classes, and carries over to real photos only if little changes.
+        rate = config.optimizer.encoder_rate_scale * config.student.damping
+        config = override(config, {"optimizer.encoder_rate_scale": rate})
     method = (Distillation if plan.has_student else Adaptation)(
         config,
         backbone,

@@ -84,6 +84,13 @@ def test_a_comparison_is_mcnemars_exact_test(seed):
     assert compare_answers(after, after)["p_value"] == 1
 
 
+def test_a_later_class_is_left_out_of_a_comparison(colours, project, tmp_path):
+    fopro.load(colours.unbroken()).add_class("yellow", paint(YELLOW)).save(tmp_path / "larger")
+    (tmp_path / "test/yellow").mkdir()
+    paint(YELLOW, 1).save(tmp_path / "test/yellow/0.png")
+    assert fopro.compare(colours.unbroken(), tmp_path / "larger", tmp_path / "test")["images"] == 24
+
+
 def test_class_edits_last_through_reruns_and_renamed_folders(project, tmp_path):
     assert project("Green,merge,blue\nred,rename,scarlet\nred/2.jpg,relabel,green\n") == 0
     assert project.classes() == ("blue", "scarlet") and project.metrics()["test_accuracy"] == 1

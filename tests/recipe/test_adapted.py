@@ -97,6 +97,10 @@ def test_training_starts_from_beliefs_and_holds_copies_out_together():
     assert np.mean(np.where(is_junk, -1, likeliest) == [*shown, *trusted, *pool]) > 0.9
     assert np.all(priors.candidates[roster.web, 0] == labels)
     assert priors.trains[roster.web].all() and priors.trains[-len(pool) :].mean() > 0.8
+    for has_room, weight in (True, 0.3), (False, 1):
+        halfway = priors._replace(has_room=np.array(has_room)).tempered(roster, 0.3).shares
+        expected = np.where(roster.web, 1 - weight * (1 - priors.shares[:, 0]), priors.shares[:, 0])
+        np.testing.assert_allclose(halfway[:, 0], expected, atol=1e-6)
     held_out = priors.is_held_out
     assert np.array_equal(held_out, held_out[pictures]) and held_out[roster.web].sum() == 16
     assert held_out[roster.trusted][::4].all() and not held_out[roster.trusted].all()

@@ -2,9 +2,11 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
 from benchmarks.tasks import Task
+from fopro_jax.data.roster import Roster
 from fopro_jax.recipe import concluding
 
 # By task and K: the least accuracy and F1, and the most right files flagged, in per cent.
@@ -38,6 +40,24 @@ def test_a_few_raw_folders_give_up_most_of_their_dishes(shared):
     names = "cucumber", "zucchini", "potato", "sweet_potato", "beetroot"
     run = task.run(4, groups=[[task.sets.class_names.index(name)] for name in names])
     assert run.verdicts()["recall"] > 0.6 and run.verdicts()["right_flagged"] < 0.04
+
+
+def test_a_class_with_only_photos_leaves_the_folders_verdicts_alone(shared):
+    """Shoes fit their name far better than waste does, and lead its names by far more."""
+    waste, clothing = (
+        Task(shared(x), features=shared(f"features/{x}.npz")) for x in ("waste", "clothing")
+    )
+    label, files = clothing.sets.class_names.index("shoes"), len(waste.given)
+    shoes = clothing.test[clothing.test_labels == label][:10].astype(np.float16)
+    roster = Roster.create(waste.given, np.append(waste.roster.labels[files:], [4] * 10), 5)
+    roster.included[: len(waste.roster)] = waste.roster.web | waste.shots(4, 0)
+    encoded = waste.encoded._replace(
+        features=np.vstack([waste.encoded.features, shoes]),
+        readable=np.ones(len(roster), bool),
+        names=np.vstack([waste.encoded.names, clothing.encoded.names[label]]),
+    )
+    labels = concluding.conclude(encoded, roster, np.arange(len(roster))).judgement.labels
+    assert np.mean(labels[:files] != waste.given) < 0.02
 
 
 @pytest.mark.parametrize("name", ["road_signs", "seedlings", "expressions"])
