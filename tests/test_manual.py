@@ -99,7 +99,7 @@ def test_config_keys_and_names_exist(page, keys):
         sections = {key.partition(".")[0] for key in keys if "." in key}
         dotted = (re.fullmatch(r"((\w+)\.[a-z_.]+)(=.*)?", span) for span in code_spans(page))
         named |= {one[1] for one in dotted if one and one[2] in sections}
-    assert {key for key in named - keys if not key.endswith((".py", ".csv"))} == set()
+    assert {key for key in named - keys if not key.endswith((".py", ".csv", ".npz"))} == set()
     assert set(re.findall(r"--config ([a-z]\w*)", text)) <= set(config_names())
 
 

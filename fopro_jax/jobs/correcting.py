@@ -61,6 +61,9 @@ def correct(folders: Sets, run: Path, file: str | Path | None, reads_names: bool
         kept = kept_corrections.read_kept(run, catalogue)
         corrections = kept_corrections.merged(kept, given, catalogue)
         said = answers(corrections, catalogue)
+        left = sets.roster().corrected(said)
+        if len(sets.web) and not (left.web & left.included).any():
+            raise FoproError(f"The corrections leave no image of {sets.web.origin}. Keep some.")
         if not (implied := implied_edits(sets.roster(), sets.class_names, said, reads_names)):
             break
         for name, edit in implied.items():

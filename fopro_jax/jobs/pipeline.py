@@ -118,7 +118,7 @@ def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: 
     plan, sets = request.plan, request.sets
     with hosts.together():
         conclusion = conclude(request, learnt, search)
-    model, scored = None, {}
+    model, answers = None, {}
     if request.classifies and (fitted := conclusion.fitted):
         model = Model(
             class_names=sets.class_names,
@@ -133,10 +133,13 @@ def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: 
             own = hosts.own_images(images)
             outputs = model.run(own, "Encoding test photos")
             found = Answers.collect(own, outputs, len(model.head.logits.kernel))
-            answers = Answers(*(hosts.all_rows(column, len(images)) for column in found))
-            scored[name] = Evaluation(images, answers, search.has_trained(name, images))
+            answers[name] = Answers(*(hosts.all_rows(column, len(images)) for column in found))
     if not hosts.is_first():
         return
+    scored = {
+        name: Evaluation(sets.tests[name], found, search.has_trained(name, sets.tests[name]))
+        for name, found in answers.items()
+    }
     photos = scored["test"].photos() if "test" in scored else []
     if photos:
         shipped = learnt.shipped._replace(tests=scored["test"].counted.features)

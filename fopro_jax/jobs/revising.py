@@ -58,7 +58,8 @@ def judge_again(run: StoredRun, answers: dict[int, int]) -> tuple[Findings, Head
         metrics=describe_fit(conclusion, learnt.encoded, names),
         tests=(),
     )
-    findings.metrics.update(corrections=len(answers), shots=len(findings.trusted()))
+    counts = {"classes": len(names), "web_images": len(run.sets.web), "corrections": len(answers)}
+    findings.metrics.update(counts, shots=len(findings.trusted()))
     if fitted and before.tests:
         tests = learnt.shipped.tests.astype(np.float32)
         found = Answers.of(Output(tests, *fitted.head.answer(tests)))

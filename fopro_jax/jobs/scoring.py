@@ -39,7 +39,7 @@ def with_tests(
         np.array([label_of[photos[place].label] for place in places], int),
     )
     for place, rows in zip(places, pulls, strict=True):
-        photos[place] = photos[place]._replace(pulls=rows)
+        photos[place] = photos[place]._replace(pulls=tuple(rows))
     if (teacher := conclusion.teacher) and len(judged.tests) == len(photos):
         hits = teacher.head.logits(judged.tests).argmax(1) == [
             label_of[x.true_label] for x in photos

@@ -32,7 +32,7 @@ function drawMap() {
     }
   }
   svg.append(...names);
-  byId("map").append(svg);
+  byId("plot").append(svg);
 }
 
 function drawCurve(name, stages) {

@@ -24,7 +24,7 @@ class Scored(NamedTuple):
     confidence: float
     unknown: bool
     content: str
-    pulls: Sequence[int] = ()
+    pulls: tuple[int, ...] = ()
 
     @property
     def is_right(self) -> bool:

@@ -44,7 +44,7 @@ def test_only_the_page_with_its_token_is_answered(run):
     _, client, call = connect(run)
     rules = [rule for rule in client.application.url_map.iter_rules() if rule.endpoint != "static"]
     for rule in rules:
-        path = rule.build({"row": 0, "size": "small"}, append_unknown=False)[1]
+        path = rule.build({"row": 0, "size": "small", "content": "x"}, append_unknown=False)[1]
         method = "POST" if "POST" in rule.methods else "GET"
         for token in ("", "secreT", "é"):
             assert call(path, method, {"token": token}).status_code == 403
@@ -82,6 +82,11 @@ def test_the_answers_shown_are_those_that_training_stores(run):
     store_again(stored, answers)
     after = StoredRun.open(run, {})
     assert (revision.files, revision.to_label) == (after.findings.files, after.findings.to_label)
+    assert [x._replace(confidence=0) for x in revision.tests] == [
+        x._replace(confidence=0) for x in after.findings.tests
+    ]
+    for metrics in (revision.metrics, after.findings.metrics):
+        del metrics["states"][-1]["time"]
     assert revision.metrics.items() <= after.findings.metrics.items()
     assert after.findings.answers == answers
     held_out = [one.path for one in revision.files if one.held_out]
@@ -152,8 +157,9 @@ def test_a_trainers_run_can_be_corrected(task, tmp_path, table):
         "apply": False,
     }
     asked = session.rows(View(source="web"), "asking").tolist()
-    assert len(session.decide(session.edition, asked, "accept")) == 24
-    assert len(table(tmp_path / "corrections.csv")) == 24
+    acceptable = np.sum(~session.table.is_ambiguous[asked])
+    assert len(asked) == 24 and len(session.decide(session.edition, asked, "accept")) == acceptable
+    assert len(table(tmp_path / "corrections.csv")) == acceptable
     assert len(call("/api/files/0/company").json["trusted"]) == 3
     assert "Run its command again" in call("/api/apply", "POST").text
     photo = (task.root / "test/blue/0.jpg").read_bytes()

@@ -166,7 +166,7 @@ def test_corrections_follow_a_renamed_class(scrape, task, labels, tmp_path, more
             "=1+1/4.jpg": new,
             f"{new}/twin.jpg": "",
         }
-    assert scrape(*more, corrections="path,label\nrose/5.jpg,tulip") == 2
+    assert scrape(*more, corrections="path,label\nrose/5.jpg,roses") == 2
 
 
 def frames(number):

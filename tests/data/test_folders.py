@@ -110,11 +110,13 @@ def test_class_folders_stay_classes_beside_a_stray_image_but_not_beside_many(tmp
 
 
 def test_unlabelled_images_are_found_at_any_depth(tmp_path):
-    images = open_unlabelled(make(tmp_path, "b.jpg", "train/x/a.jpg", "test/a.jpg", "a.txt"))
+    images = open_unlabelled([make(tmp_path, "b.jpg", "train/x/a.jpg", "test/a.jpg", "a.txt")])
     assert images.paths == ["b.jpg", "test/a.jpg", "train/x/a.jpg"]
     assert (images.class_names, images.labels.tolist()) == (("",), [0, 0, 0])
     with pytest.raises(FoproError, match="is a file"):
-        open_unlabelled(tmp_path / "b.jpg")
+        open_unlabelled([tmp_path / "b.jpg"])
+    several = open_unlabelled([tmp_path / name for name in ("train/x", "test", "train")])
+    assert several.paths == ["train/x/a.jpg", "test/a.jpg"]
 
 
 def test_names_that_differ_only_by_spacing_are_both_reported(tmp_path, caplog):

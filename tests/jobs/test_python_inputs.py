@@ -79,7 +79,7 @@ def test_ones_own_episode_is_scored_as_the_study_scores_it(tmp_path, method):
             features=points, labels=labels, class_names=tuple("0123456789"), class_splits=splits
         ),
     )
-    settings = {"method": method, "head": {"steps": 20}}
+    settings = {"method": method, "head": {"steps": 300}}
     study = fopro.evaluate_fewshot(file, ways=3, shots=2, queries=30, episodes=1, **settings)
     (rows,) = 280 + sample_episodes(labels[280:] - 7, ways=3, images=32, episodes=1, seed=0)
     support, queries = points[rows[:, :2].ravel()], points[rows[:, 2:].ravel()]

@@ -31,7 +31,7 @@ def train(colours, tmp_path, monkeypatch):
 
     reader = dataclasses.replace(registry.ENCODERS["convnet"], text_logits=(100.0, 0.0))
     monkeypatch.setitem(registry.ENCODERS, "convnet", reader)
-    monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", texts.TextEncoder("convnet", "stand-in"))
+    monkeypatch.setattr("fopro_jax.jobs.plan.Plan.text", texts.TextEncoder("convnet", "pretrained"))
     monkeypatch.setattr(texts, "text_vectors", text_vectors)
     (tmp_path / "names").write_text("red\ngreen\nblue\n")
     places = {"names": tmp_path / "names", "unlabelled": colours.root / "real"}
@@ -101,6 +101,8 @@ def test_a_run_shows_in_the_app_and_the_report(train, tmp_path, chromium, source
         page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.goto(app.url)
+        expect(page.locator("#sheet .lines li")).to_have_count(3, timeout=60_000)
+        page.keyboard.press("w")
         expect(page.locator("#title")).to_have_text("Trusted photos", timeout=60_000)
         expect(page.locator("#grid > li")).to_have_count(files, timeout=60_000)
         side = page.locator("#side").inner_text()

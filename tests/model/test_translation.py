@@ -101,7 +101,7 @@ SMALLER = {
 
 @pytest.mark.parametrize("name", ENCODERS)
 def test_every_encoder_translates_with_plain_convolutions(name, monkeypatch):
-    module, size = ENCODERS[name].module, 28 if "dino" in name else 32
+    module, size = ENCODERS[name].module, 28 if ENCODERS[name].size_step == 14 else 32
     encoder = module.clone(**SMALLER.get(type(module).__name__, {}))
     monkeypatch.setattr(bcnn, "_STAGES", ((8, 2), (16, 1)))
     monkeypatch.setattr(wide_resnet, "_WIDTHS", (8, 24))

@@ -162,6 +162,10 @@ class TestUnknown:
         self.web, self.known = world.web(self.labels), world.exam()[0]
         self.strangers = self.like_the_theme(100)
 
+    @pytest.fixture(autouse=True)
+    def without_closeness(self, monkeypatch):
+        monkeypatch.setattr("fopro_jax.recipe.classifier.CLOSENESS_WEIGHT", 0)
+
     def like_the_theme(self, count):
         return self.world.around(np.tile(1.3 * self.world.means[0] + self.theme, (count, 1)))
 

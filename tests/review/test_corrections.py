@@ -69,6 +69,6 @@ TEXT = st.text("ab'=+-@\",; \t\r\n<é", min_size=1, max_size=5).filter(str.strip
 @given(st.lists(TEXT, min_size=2, max_size=2, unique=True), TEXT)
 def test_any_names_survive_writing_and_reading(tmp_path_factory, names, path):
     corrections, stream = {path: Correction("relabel", names[1])}, io.StringIO(newline="")
-    write_corrections(stream, {Key(Role.WEB, path, "sha256:0"): corrections[path]})
+    write_corrections(stream, {Key(Role.WEB, path, "sha256:0"): corrections[path]}, {})
     web = catalogue([path], tuple(names))
     assert read(tmp_path_factory.getbasetemp(), stream.getvalue(), web) == corrections

@@ -32,7 +32,8 @@ def plan(model: onnx.ModelProto, features: str, limit: int) -> dict[str, int]:
     graph, layers = model.graph, _layers(model.graph)
     shapes = {tensor.name: tensor.dims for tensor in filter(_is_large, graph.initializer)}
     places = {node.output[0]: place for place, node in enumerate(graph.node)}
-    end = places[features]
+    last = graph.node[places[features]]  # Unless it is simplified, an output is a copy, made last.
+    end = places[last.input[0] if last.op_type == "Identity" else features]
     inner = [name for name in layers if name in shapes and places[layers[name].output[0]] <= end]
     matrices = [name for name in inner[1:] if len(shapes[name]) == 2]
 
