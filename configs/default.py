@@ -91,8 +91,7 @@ def get_config() -> ConfigDict:
     config.student = student = ConfigDict()
     student.alone = False
     student.teacher = ""  # A run whose fine-tuned encoder joins the frozen ones in teaching it.
-    # Where the teacher's features part the folders clearly, these scale its rate and its epochs.
-    student.rate_damping, student.epoch_damping = 0.3, 0.5
+    student.damping = 0.2  # Scales its rate where the teacher's features part the folders clearly.
     student.feature_weight = 2.0  # Of the distance to the teacher's features, in the loss.
 
     config.recipe = ConfigDict({"read_names": True})

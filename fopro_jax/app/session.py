@@ -92,6 +92,7 @@ class Session:
     table: Table
     changed: dict[int, int]
     _passed: np.ndarray
+    _save_problem: str
 
     def __init__(self, folder: Path, moved: Mapping[str, Source]) -> None:
         self._folder, self._moved = folder, moved

@@ -20,7 +20,7 @@ from fopro_jax.jobs.trainer import adapt_encoder
 from fopro_jax.model.storage import load_model
 from fopro_jax.recipe import concluding
 from fopro_jax.recipe.learning import Fitted
-from fopro_jax.recipe.priors import FIFTH, HALF, Priors, teaching_features
+from fopro_jax.recipe.priors import Priors, teaching_features
 from fopro_jax.recipe.rows import Encoded
 from fopro_jax.training import hosts
 
@@ -67,8 +67,7 @@ def open_teacher(plan: Plan) -> tuple[Any, FrozenEncoder]:
 def _gather_priors(request: Request, encoded: Encoded, search: Search) -> Priors:
     def judge() -> Priors:
         request.sets.check_usable(search.roster, encoded.readable, encoded.names.any(axis=1))
-        folds = FIFTH if request.plan.has_student else HALF  # A student needs its photos more.
-        priors, fitted = concluding.start_training(encoded, search.roster, search.pictures, folds)
+        priors, fitted = concluding.start_training(encoded, search.roster, search.pictures)
         check_photos_match(fitted, request.sets.class_names)
         return priors.tempered(search.roster, request.plan.config.adapt.frozen_prior)
 

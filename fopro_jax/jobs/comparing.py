@@ -28,7 +28,7 @@ def compare(before: str | Path, after: str | Path, test: Source | None = None) -
     stored = [Findings.load(run) for run in runs]
     photos: list[Sequence[Scored]] = [x.tests if x and test is None else () for x in stored]
     aliases = stored[1].aliases if stored[1] else {}
-    if not (all(photos) and compare_answers(*photos)):
+    if not (all(photos) and compare_answers(photos[0], photos[1])):
         test, (old, new) = _recorded_test(runs) if test is None else test, map(load, runs)
         aliases = new.model.aliases
         # The earlier model is not asked about a class that came later.

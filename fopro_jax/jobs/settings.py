@@ -60,7 +60,6 @@ _RANGES = {
     "adapt.warm_up": (0, 1),
     "adapt.smoothing": (0, 1),
     "adapt.hold_out_until": (0.1, 1),
-    "student.epoch_damping": (0.1, 1),
     "epoch_share": (0.001, 1),
     "baselines.cleannet.references": (1, math.inf),
 }

@@ -91,7 +91,9 @@ def adapt_encoder(
     encoder, _ = _first_weights(config, sets)
     size = nearest_image_size(encoder.name, min(config.adapt.image_size, config.image_size))
     if plan.has_student and not priors.has_room:
-        config = _damped(config)
+        # Pretraining suits such classes, and carries over to real photos only if little changes.
+        rate = config.optimizer.encoder_rate_scale * config.student.damping
+        config = override(config, {"optimizer.encoder_rate_scale": rate})
     method = (Distillation if plan.has_student else Adaptation)(
         config,
         backbone,
@@ -107,17 +109,6 @@ def adapt_encoder(
     store = in_eight_bits if plan.has_student else on_host
     last, early = (_with_blocks(encoder, store(blocks), {}) for blocks in averages)
     return last, early, trained.metrics
-
-
-def _damped(config: ConfigDict) -> ConfigDict:
-    """Pretraining suits clear classes, and carries over to real photos only if little changes."""
-    student, optimizer = config.student, config.optimizer
-    changes = {
-        "epochs": tuple(epochs * student.epoch_damping for epochs in config.epochs),
-        "optimizer.warmup_epochs": optimizer.warmup_epochs * student.epoch_damping,
-        "optimizer.encoder_rate_scale": optimizer.encoder_rate_scale * student.rate_damping,
-    }
-    return override(config, changes)
 
 
 def _first_weights(config: ConfigDict, sets: Sets) -> tuple[FrozenEncoder, Params | None]:

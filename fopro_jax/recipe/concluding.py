@@ -12,7 +12,7 @@ from fopro_jax.recipe.constants import ALPHA
 from fopro_jax.recipe.judging import decide
 from fopro_jax.recipe.learning import Fitted, learn
 from fopro_jax.recipe.neighbours import new_kinds
-from fopro_jax.recipe.priors import HALF, Priors, gather_priors
+from fopro_jax.recipe.priors import Priors, gather_priors
 from fopro_jax.recipe.rows import Encoded, Rows, distinct_rows
 from fopro_jax.recipe.self_training import worth_labelling
 from fopro_jax.recipe.streaming import Selection, by_rows, read, sample
@@ -87,14 +87,12 @@ def follow(
     return Conclusion(judgement, fitted, [])
 
 
-def start_training(
-    encoded: Encoded, roster: Roster, pictures: np.ndarray, folds: tuple[int, ...] = HALF
-) -> tuple[Priors, Fitted]:
+def start_training(encoded: Encoded, roster: Roster, pictures: np.ndarray) -> tuple[Priors, Fitted]:
     """As `conclude`, for two classes or more, but it leaves every label in doubt."""
     rows, place = distinct_rows(encoded, roster, pictures)
     beliefs, fitted = learn(rows, encoded, roster.class_weights)
     assert fitted
-    priors = gather_priors(rows, place, beliefs, fitted, folds)
+    priors = gather_priors(rows, place, beliefs, fitted)
     return priors._replace(trains=priors.trains & roster.included & encoded.readable), fitted
 
 

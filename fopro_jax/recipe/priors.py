@@ -18,7 +18,7 @@ from fopro_jax.recipe.streaming import Features, Selection, by_rows, read, sampl
 from fopro_jax.vectors import unit_rows
 
 _CANDIDATES, _TAUGHT_CHANNELS, _MOST_DECOMPOSED = 8, 128, 8192
-HALF, FIFTH = (0, 2), (0,)  # The folds to hold out. Each has a class's first photo.
+_HELD_OUT_FOLDS = 0, 2  # A class's first photo, and about half of the rest.
 _ONE_FILE_IN, _MOST_HELD_OUT_FILES = 10, 1024
 
 
@@ -57,9 +57,7 @@ def teaching_features(features: Features, trains: np.ndarray) -> np.ndarray:
     return by_rows(project, features, size=2048)[0]
 
 
-def gather_priors(
-    rows: Rows, place: np.ndarray, beliefs: Beliefs, fitted: Fitted, folds: tuple[int, ...]
-) -> Priors:
+def gather_priors(rows: Rows, place: np.ndarray, beliefs: Beliefs, fitted: Fitted) -> Priors:
     """`place` is each roster row's among the `rows`, so copies are held out together."""
     count = min(_CANDIDATES, beliefs.candidates.shape[1])
     candidates = np.tile(np.maximum(rows.stated_labels, 0)[:, None], count).astype(np.int32)
@@ -76,7 +74,7 @@ def gather_priors(
 
     trains |= rows.counts & (rows.roles == Role.TRUSTED)
     trains[fitted.rows] = fitted.checked.right >= 0.5
-    is_held_out[fitted.rows] = np.isin(fitted.checked.folds, folds)
+    is_held_out[fitted.rows] = np.isin(fitted.checked.folds, _HELD_OUT_FOLDS)
 
     def guess(features: np.ndarray) -> tuple[np.ndarray, ...]:
         logits, strangeness = fitted.head.answer(features.astype(np.float32))

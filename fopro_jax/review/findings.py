@@ -134,7 +134,7 @@ class Findings:
                 {tuple(pair): count for pair, count in record["mistakes"]}
             ),
             metrics=read_json(metrics),
-            tests=[Scored(*x[:-1], tuple(x[-1])) for x in record.get("tests", ())],
+            tests=[Scored._make([*x[:-1], tuple(x[-1])]) for x in record.get("tests", ())],
             new_kinds=record.get("new_kinds", ()),
             aliases=record.get("aliases", {}),
         )

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -91,7 +92,7 @@ def classify_fewshot(
 
     def classify(fitted: Any, shots: jax.Array, asked: jax.Array, vectors: Any) -> jax.Array:
         shots, asked = (method.transform(fitted, x, config) for x in (shots, asked))
-        key = np.array((config.seed, 0), np.uint32)
+        key = jnp.array((config.seed, 0), jnp.uint32)
         return method.classify(fitted, Episode(shots[rows], asked, vectors), key, config)
 
     scores = np.asarray(jax.jit(classify)(fitted, shots, asked, vectors))
@@ -102,7 +103,7 @@ def classify_fewshot(
 
 def _is_matrix(examples: Any) -> bool:
     """A grey image is one too, so it goes in a list."""
-    first = examples[0] if isinstance(examples, list | tuple) and examples else None
+    first: Any = examples[0] if isinstance(examples, list | tuple) and examples else None
     return (getattr(examples, "ndim", 0) == 2 and not hasattr(examples, "columns")) or np.ndim(
         first
     ) == 1
