@@ -3,7 +3,7 @@
 fopro train --config large --web web --real real --workdir run
 fopro train --config large:finetune --web web --real real --workdir run
 
-Measured results are in docs/measurements.md.
+It has no measured result.
 """
 
 from ml_collections import ConfigDict
