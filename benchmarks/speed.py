@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-RACES = ("step", "heads", "afr", "forward", "job", "predict", "inputs", "waiting")
+RACES = ("job", "forward", "tuning", "host", "step", "heads", "afr", "predict", "inputs", "waiting")
 GROWTH = ("tenfold", "scale", "list", "commands")
 
 
@@ -23,12 +23,14 @@ def run_row(row, args, scratch):
     from benchmarks.timing import (
         forward,
         growth,
+        host,
         jobs,
         loading,
         predicting,
         scale,
         step_torch,
         steps,
+        tuning,
     )
 
     networks = ["ResNet-18 at 64 px", "ResNet-18 at 224 px"]
@@ -38,6 +40,11 @@ def run_row(row, args, scratch):
         case "step":
             for workload in networks:
                 steps.compare(workload, args.turns)
+        case "tuning":
+            for preset in "finetune", "mobile":
+                tuning.compare(preset, args.turns)
+        case "host":
+            host.measure(scratch)
         case "heads":
             steps.compare("Heads alone", args.turns)
         case "afr":

@@ -1,10 +1,16 @@
-"""ResNet and B-CNN in plain PyTorch, with torchvision's layers and keys."""
+"""ResNet and B-CNN in plain PyTorch, with torchvision's keys, and the precision of the peers."""
 
 from collections import OrderedDict
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+
+
+def fastest_dtype():
+    if torch.cuda.is_available():
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 class Unit(nn.Module):

@@ -20,12 +20,13 @@ import torch.nn.functional as F
 from PIL import Image, ImageEnhance, ImageFilter
 from transformers import Dinov2Model
 
+from benchmarks.torch_encoders import fastest_dtype
 from fopro_jax.config import load_config
 from fopro_jax.cpu import reuse_freed_memory
 from fopro_jax.data.views import FixedView, random_box
 
 _MEAN, _DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
-_POOLED = 9, 11
+_POOLED, _DTYPE = (9, 11), fastest_dtype()
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
@@ -50,14 +51,14 @@ def augmented(image, rng, size, min_area):
     return np.asarray(view)
 
 
-def features(model, views):
-    """The class token, and the mean patch of two late layers."""
-    pixels = torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2).to(DEVICE) / 255
+def features(model, pixels):
+    """Of uint8 [B, H, W, 3]. DINOv2 gives its class token, and the mean patch of two layers."""
+    pixels = pixels.permute(0, 3, 1, 2).to(DEVICE) / 255
     pixels = (pixels - _MEAN.to(DEVICE)) / _DEVIATION.to(DEVICE)
     if not isinstance(model, Dinov2Model):
-        return model(pixels)
-    is_fast = DEVICE.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
-    with torch.autocast(DEVICE.type, torch.bfloat16, enabled=is_fast):
+        with torch.autocast(DEVICE.type, _DTYPE, enabled=DEVICE.type == "cuda"):
+            return model(pixels).float()
+    with torch.autocast(DEVICE.type, _DTYPE, enabled=torch.float32 != _DTYPE):
         output = model(pixels, output_hidden_states=True)
     means = [model.layernorm(output.hidden_states[k].float())[:, 1:].mean(1) for k in _POOLED]
     return torch.hstack([output.last_hidden_state[:, 0].float(), *means])
@@ -66,8 +67,8 @@ def features(model, views):
 @torch.no_grad()
 def encode(model, images, size):
     view = FixedView("centre", size, 1.0, crops_wide=False)
-    starts = range(0, len(images), 16)
-    return torch.vstack([features(model, [*map(view.of, images[k : k + 16])]) for k in starts])
+    pixels = torch.from_numpy(np.stack([view.of(image) for image in images]))
+    return torch.vstack([features(model, batch) for batch in pixels.split(16)])
 
 
 def endless(rows, rng):
@@ -114,7 +115,8 @@ def fine_tune(model, images, labels, files, config):
     for _ in range(steps):
         rows = [next(shots if place < quota else web) for place in range(config.batch_size)]
         area = config.views.weak.min_area
-        found = features(model, [augmented(images[k], rng, adapt.image_size, area) for k in rows])
+        views = np.stack([augmented(images[k], rng, adapt.image_size, area) for k in rows])
+        found = features(model, torch.from_numpy(views))
         logits = F.normalize(found - centre) @ F.normalize(vectors).T / config.fopro.temperature
         optimizer.zero_grad()
         F.cross_entropy(logits, labels[rows], label_smoothing=adapt.smoothing).backward()

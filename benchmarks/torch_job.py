@@ -35,8 +35,10 @@ def encode(files, weights):
     import torch
     from transformers import SiglipVisionModel
 
+    from benchmarks.torch_encoders import fastest_dtype
+
     on_gpu = torch.cuda.is_available()
-    device, dtype = ("cuda", torch.bfloat16) if on_gpu else ("cpu", torch.float32)
+    device, dtype = "cuda" if on_gpu else "cpu", fastest_dtype()
     model = SiglipVisionModel.from_pretrained(weights, dtype=dtype).to(device)
     # On a CPU the encoder has every core, and workers would only take turns with it.
     batch, workers = (128, usable_cores(16)) if on_gpu else (8, 0)

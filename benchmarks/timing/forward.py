@@ -8,6 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import torch_encoders
+from benchmarks.timing import random_models
 from benchmarks.timing.race import Contender, race, show
 from benchmarks.timing.step_torch import DEVICE, ON_GPU, use_jax_defaults
 from benchmarks.timing.steps import peak_flops
@@ -29,24 +30,30 @@ class _Pooled(torch.nn.Module):
 def compare(scratch, name, turns):
     pixels = np.random.default_rng(0).integers(256, size=(_IMAGES, 224, 224, 3), dtype=np.uint8)
     torch.save(_network(name).state_dict(), weights := scratch / "model.pth")
+    # On a CPU only our transformers use bfloat16.
+    is_low = ON_GPU or (name != "resnet50" and torch_encoders.fastest_dtype() != torch.float32)
+    dtype = torch_encoders.fastest_dtype() if is_low else torch.float32
     builders = {
-        "fopro_jax": partial(_ours, name, weights, pixels),
-        "PyTorch eager": partial(_torch, name, pixels, compiled=False),
-        "PyTorch compiled": partial(_torch, name, pixels, compiled=True),
+        "fopro_jax": partial(_ours, name, weights, pixels, "auto"),
+        "PyTorch eager": partial(_torch, name, pixels, dtype, compiled=False),
+        "PyTorch compiled": partial(_torch, name, pixels, dtype, compiled=True),
     }
+    if is_low:
+        builders["fopro_jax in float32"] = partial(_ours, name, weights, pixels, "float32")
     if not ON_GPU:
         builders["ONNX Runtime"] = partial(_onnx, name, pixels, scratch / f"{name}.onnx")
-    timings = race(builders, turns, build_together=ON_GPU, on_default_heap=["fopro_jax"])
+    own = [one for one in builders if one.startswith("fopro_jax")]
+    timings = race(builders, turns, build_together=ON_GPU, on_default_heap=own)
     ours = timings["fopro_jax"]
     for peer, timing in timings.items():
         error = np.linalg.norm(timing.first_result - ours.first_result)
-        if not error < (0.05 if ON_GPU else 1e-3) * np.linalg.norm(ours.first_result):
+        if not error < (0.05 if is_low else 1e-3) * np.linalg.norm(ours.first_result):
             raise SystemExit(f"The features of {name} in {peer} are not ours.")
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         _network(name)(torch.zeros(1, 3, 224, 224))
-    flops, peak = counter.get_total_flops(), peak_flops()
+    flops, peak = counter.get_total_flops(), peak_flops(is_low)
     show(
-        f"{name} at 224 px: {flops / 1e9:.1f} GFLOP an image. "
+        f"{name} at 224 px, in {dtype}: {flops / 1e9:.1f} GFLOP an image. "
         f"The peak is {peak / 1e9:,.0f} GFLOP/s.",
         ["", "ms an image", "Spread", "Over ours", "Of peak"],
         [
@@ -70,8 +77,7 @@ def _network(name):
     if name == "siglip2_base":
         return _Pooled(transformers.SiglipVisionModel(transformers.SiglipVisionConfig())).eval()
     if name == "dinov2_small_cls":
-        config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-        return _Pooled(transformers.Dinov2Model(config)).eval()
+        return _Pooled(random_models.dinov2_network()).eval()
     return torch_encoders.ENCODERS[name][0]().eval()
 
 
@@ -86,7 +92,7 @@ def _repeating(encode):
     return Contender(lambda count: [encode() for _ in range(count)][-1])
 
 
-def _ours(name, weights, pixels):
+def _ours(name, weights, pixels, precision):
     """In calls of the size that a job makes, and as many at once."""
     from fopro_jax.cpu import usable_cores
     from fopro_jax.encoders.registry import load_variables
@@ -99,17 +105,17 @@ def _ours(name, weights, pixels):
         crop_fraction=1.0,
         crops_wide=True,
         views=("whole",),
-        precision="auto",
+        precision=precision,
     )
     run, pool = encoder.runner(encoder.call_size), ThreadPoolExecutor(usable_cores(16))
     batches = np.split(pixels, range(encoder.call_size, len(pixels), encoder.call_size))
     return _repeating(lambda: np.concatenate(list(pool.map(run, batches))))
 
 
-def _torch(name, pixels, compiled):
+def _torch(name, pixels, dtype, compiled):
     """Its images are on the device already, while ours are sent in each call."""
     use_jax_defaults()
-    place = {"device": DEVICE, "dtype": torch.bfloat16 if ON_GPU else torch.float32}
+    place = {"device": DEVICE, "dtype": dtype}
     model = _network(name).to(**place, memory_format=torch.channels_last)
     batches = torch.from_numpy(_normalized(name, pixels)).to(**place).split(_BATCH)
     model = torch.compile(model, options={"freezing": True}) if compiled else model

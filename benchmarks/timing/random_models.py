@@ -7,10 +7,14 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 
-def dinov2(folder):
+def dinov2_network():
     torch.manual_seed(0)
     config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-    transformers.Dinov2Model(config).save_pretrained(folder)
+    return transformers.Dinov2Model(config)
+
+
+def dinov2(folder):
+    dinov2_network().save_pretrained(folder)
     return folder
 
 

@@ -70,12 +70,16 @@ def contender(config, weights, batches):
     devices = Devices(devices=jax.devices()[:1])
     stage = last_stage(config, len(weights["prototypes"]))
     state = jax.jit(start_optimizer, static_argnums=0)(stage, to_state(config, weights))
+    if isinstance(batches, list):
+        return stepping(devices, stage, state, [devices.split(to_batch(*x)) for x in batches])
+    return stepping(devices, stage, state, _read(create_feed(config, batches, devices)))
+
+
+def stepping(devices, stage, state, batches):
+    """A list of `batches` repeats."""
     state, key = devices.replicate((state, jax.random.PRNGKey(0)))
     step = devices.compile_step(stage)
-    if isinstance(batches, list):
-        stream = itertools.cycle([devices.split(to_batch(*batch)) for batch in batches])
-    else:
-        stream = _read(create_feed(config, batches, devices))
+    stream = itertools.cycle(batches) if isinstance(batches, list) else batches
 
     def run(count):
         nonlocal state

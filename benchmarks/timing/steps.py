@@ -37,9 +37,9 @@ WORKLOADS = {
 
 
 @cache
-def peak_flops():
-    """The best rate of a large matrix product in either library. A GPU uses bfloat16."""
-    side, dtype = (16384, "bfloat16") if step_torch.ON_GPU else (2048, "float32")
+def peak_flops(in_bfloat16):
+    """The best rate of a large matrix product in either library."""
+    side, dtype = 16384 if step_torch.ON_GPU else 2048, "bfloat16" if in_bfloat16 else "float32"
     matrices = (
         jax.random.normal(jax.random.key(0), (side, side), dtype),
         torch.randn(side, side, dtype=getattr(torch, dtype), device=step_torch.DEVICE),
@@ -78,22 +78,26 @@ def compare(workload, turns):
         "PyTorch compiled": partial(step_torch.contender, *shared, compiled=True),
     }
     timings = race(builders, turns, build_together=step_torch.ON_GPU)
-    ours, tolerance = timings["fopro_jax"], 0.03 if step_torch.ON_GPU else 1e-4
-    losses = {name: timing.first_result for name, timing in timings.items()}
+    flops = step_torch.count_flops(config, classes, batches[0])
+    share = flops / timings["fopro_jax"].seconds / peak_flops(step_torch.ON_GPU)
+    title = f"{workload}: batch {batch_size}, {classes} classes, at {share:.0%} of the peak."
+    report(title, timings, tolerance=0.03 if step_torch.ON_GPU else 1e-4)
+
+
+def report(title, timings, tolerance):
+    """It stops unless all have the same first loss."""
+    ours, losses = timings["fopro_jax"], {name: x.first_result for name, x in timings.items()}
     if not all(math.isclose(x, ours.first_result, rel_tol=tolerance) for x in losses.values()):
-        raise SystemExit(f"The first losses of {workload} disagree: {losses}")
-    flops, peak = step_torch.count_flops(config, classes, batches[0]), peak_flops()
+        raise SystemExit(f"{title} The first losses disagree: {losses}")
     show(
-        f"{workload}: batch {batch_size}, {classes} classes, {flops / 1e9:,.1f} GFLOP a step. "
-        f"The peak is {peak / 1e9:,.0f} GFLOP/s.",
-        ["", "ms", "Spread", "Over ours", "Of peak", "First step, s", "Peak GB", "First loss"],
+        title,
+        ["", "ms", "Spread", "Over ours", "First step, s", "Peak GB", "First loss"],
         [
             [
                 name,
                 f"{1000 * timing.seconds:.1f}",
                 f"{timing.spread:.0%}",
                 f"{timing.seconds / ours.seconds:.2f}x",
-                f"{flops / timing.seconds / peak:.0%}",
                 f"{timing.first_seconds:.1f}",
                 f"{timing.peak_bytes / 1e9:.1f}",
                 f"{timing.first_result:.4f}",

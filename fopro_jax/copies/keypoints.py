@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 
 import numpy as np
 import scipy  # Its modules load when first used, which a rerun never does.
@@ -52,10 +53,7 @@ def find_keypoints(grey: Image.Image) -> np.ndarray:
     stretch = np.clip(np.sqrt(grey.width / grey.height), 1 / 4, 4)
     size = round(_SIDE * stretch), round(_SIDE / stretch)
     pixels = np.asarray(grey.resize(size, Image.Resampling.BICUBIC), np.float32)
-    levels = np.empty((len(_SIGMAS), *pixels.shape), np.float32)
-    for blurred, kernel in zip(levels, map(_gaussian, _SIGMAS), strict=True):
-        scipy.ndimage.correlate1d(pixels, kernel, 0, blurred, "nearest")
-        scipy.ndimage.correlate1d(blurred, kernel, 1, blurred, "nearest")
+    levels = _blurs(pixels.shape[0]).mT @ pixels @ _blurs(pixels.shape[1])
     peaks = _strongest_peaks(_blobness(levels))
     if len(peaks) < (_MIN_COUNT if min(grey.size) >= SMALL else 2 * _MIN_COUNT):
         return keypoints
@@ -79,21 +77,30 @@ def extent(size: np.ndarray) -> np.ndarray:
     return size[..., ::-1] / np.sqrt(size.prod(axis=-1, keepdims=True, dtype=float))
 
 
-@functools.cache
-def _gaussian(sigma: float) -> np.ndarray:
-    """The kernel of `gaussian_filter`, which would make it anew for every picture."""
-    return np.trim_zeros(scipy.ndimage.gaussian_filter1d(np.eye(99)[49], sigma))
+@functools.lru_cache(128)
+def _blurs(side: int) -> np.ndarray:
+    """[S, side, side]: `gaussian_filter` along a row as a matrix, which is five times as fast."""
+    impulses = np.eye(side, dtype=np.float32)
+    return np.stack([scipy.ndimage.gaussian_filter1d(impulses, x, mode="nearest") for x in _SIGMAS])
 
 
 def _is_two_tone(grey: Image.Image) -> bool:
     """Whether it is ink on paper, such as a glyph: the tones between lie only on sharp edges."""
     pixels = np.asarray(grey.reduce(max(min(grey.size) // (2 * _SIDE), 1)))
-    tones = (pixels - pixels.min()) / np.float32(max(np.ptp(pixels), 1))
-    between = np.abs(tones - 0.5) < 0.4
-    if between.mean() > 0.4:
+    darkest, contrast = int(pixels.min()), max(int(np.ptp(pixels)), 1)
+    between = (pixels > darkest + contrast // 10) & (pixels < darkest + math.ceil(0.9 * contrast))
+    if (count := np.count_nonzero(between)) > 0.4 * pixels.size:
         return False
-    is_edge = scipy.ndimage.morphological_gradient(tones, size=3) > 0.4
-    return bool((between & is_edge).sum() >= 0.85 * between.sum())
+    padded = np.pad(pixels, 1, "edge")
+    is_edge = _around(padded, np.maximum) - _around(padded, np.minimum) > 2 * contrast // 5
+    return bool(np.count_nonzero(between & is_edge) >= 0.85 * count)
+
+
+def _around(values: np.ndarray, extreme: np.ufunc) -> np.ndarray:
+    """Over each inner sample and its neighbours, so that every axis loses its two ends."""
+    for _ in range(values.ndim):
+        values = np.moveaxis(extreme(extreme(values[:-2], values[2:]), values[1:-1]), 0, -1)
+    return values
 
 
 def _blobness(levels: np.ndarray) -> np.ndarray:
@@ -113,9 +120,7 @@ def _blobness(levels: np.ndarray) -> np.ndarray:
 
 def _strongest_peaks(strength: np.ndarray) -> np.ndarray:
     """[S, H, W] -> [up to COUNT, 3], placed between the samples by a parabola on each axis."""
-    around = strength
-    for _ in range(3):
-        around = np.moveaxis(np.maximum(np.maximum(around[:-2], around[2:]), around[1:-1]), 0, -1)
+    around = _around(strength, np.maximum)
     is_peak = (strength[1:-1, 1:-1, 1:-1] == around) & (around > _MIN_STRENGTH)
     peaks = 1 + np.stack(np.unravel_index(np.flatnonzero(is_peak), is_peak.shape), axis=1)
     # Large blobs are favoured, or the letters of a caption would take every place.
@@ -133,8 +138,16 @@ def _describe(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     In the standard pose a patch darkens downwards, and less so to the right.
     """
-    poses = np.stack([turn_images(patches, turn) for turn in range(len(TURNS))])
-    waves = scipy.fft.dctn(poses, axes=(2, 3), norm="ortho")[..., :5, :5] * _EMPHASIS
-    turns = np.argmax(2 * waves[..., 1, 0] + waves[..., 0, 1], axis=0)
-    patterns = waves[turns, np.arange(len(patches))].reshape(-1, 25)[:, 1:]
+    waves = (patches.reshape(len(patches), -1) @ _cosines()).reshape(-1, len(TURNS), 5, 5)
+    turns = np.argmax(2 * waves[..., 1, 0] + waves[..., 0, 1], axis=1)
+    patterns = waves[np.arange(len(patches)), turns].reshape(-1, 25)[:, 1:]
     return turns, np.rint(127 * patterns / (np.linalg.norm(patterns, axis=1, keepdims=True) + 1e-6))
+
+
+@functools.cache
+def _cosines() -> np.ndarray:
+    """[64, turns * 25]: from a patch to the lowest frequencies of each of its poses."""
+    impulses = np.eye(64, dtype=np.float32).reshape(64, 8, 8)
+    poses = np.stack([turn_images(impulses, turn) for turn in range(len(TURNS))], axis=1)
+    waves = scipy.fft.dctn(poses, axes=(2, 3), norm="ortho")[..., :5, :5] * _EMPHASIS
+    return waves.reshape(64, -1).astype(np.float32)

@@ -64,7 +64,7 @@ def sketch(picture: Picture) -> bytes:
 
 
 _CODE = code_digest(*DECODING, "copies/sketches.py", "copies/keypoints.py")
-SKETCHES = Product(make=sketch, recipe=f"sketch {_CODE}", python_seconds=1.5e-3)
+SKETCHES = Product(make=sketch, recipe=f"sketch {_CODE}", python_seconds=1e-3)
 
 
 def sketch_each(images: ImageSet) -> Iterator[np.ndarray]:

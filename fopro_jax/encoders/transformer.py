@@ -11,7 +11,7 @@ import numpy as np
 
 from fopro_jax.encoders.cpu_routes import is_portable
 from fopro_jax.encoders.merging import Merged, choose_groups, merge
-from fopro_jax.encoders.mixed_precision import dot_general
+from fopro_jax.encoders.mixed_precision import dot_general, matmul
 from fopro_jax.encoders.operators import last_softmax, layer_norm
 
 INIT = nn.initializers.normal(0.02)
@@ -92,7 +92,7 @@ def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
 
 def _scores(query: jax.Array, key: jax.Array) -> jax.Array:
     query, key = query.swapaxes(1, 2) * query.shape[-1] ** -0.5, key.swapaxes(1, 2)
-    return jnp.einsum("bhqd,bhtd->bhqt", query, key, preferred_element_type=jnp.float32)
+    return matmul(query, key.mT, jnp.float32)
 
 
 def affinities(query: jax.Array, key: jax.Array) -> jax.Array:
@@ -106,8 +106,8 @@ def affinities(query: jax.Array, key: jax.Array) -> jax.Array:
 def mix(weights: jax.Array, value: jax.Array) -> jax.Array:
     """[B, heads, Q, T], [B, T, heads, d] -> [B, Q, heads, d]: weighted means of the values."""
     # Normalising after the product divides d numbers for each query instead of T.
-    mixed = (weights.astype(value.dtype) @ value.swapaxes(1, 2)) / weights.sum(-1, keepdims=True)
-    return mixed.astype(value.dtype).swapaxes(1, 2)
+    sums = matmul(weights.astype(value.dtype), value.swapaxes(1, 2))
+    return (sums / weights.sum(-1, keepdims=True)).astype(value.dtype).swapaxes(1, 2)
 
 
 def _flash_attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:

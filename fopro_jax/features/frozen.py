@@ -17,7 +17,7 @@ from fopro_jax.cpu import LITTLE_SCRATCH, WIDE_VECTORS, supported
 from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.views import FixedView
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
-from fopro_jax.encoders.mixed_precision import is_mixed, mixed_precision
+from fopro_jax.encoders.mixed_precision import mixed_precision, operand_dtype, with_rounded_kernels
 from fopro_jax.encoders.registry import create_encoder, encoder_spec, nearest_image_size
 from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.errors import explaining_memory
@@ -76,7 +76,9 @@ class FrozenEncoder:
         """The output for one of `FIXED_VIEWS`, for `sweep` to make."""
         (module, size), version = self._network, encoder_spec(self.name).cache_version
         make = FixedView(view, size, self.crop_fraction, module.resampling, self.crops_wide)
-        numbers = "mixed" if is_mixed(self.precision) else module.dtype.name
+        numbers = module.dtype.name
+        if (operands := operand_dtype(self.precision)) is not None:
+            numbers += f" of {operands}"
         settings = version, self.stop, self.is_quick, size, self.crop_fraction, numbers
         recipe = f"{self.name} {self.fingerprint} {settings} {code_digest(*_PIXEL_CODE)}"
         key = view.encode() + (b"" if self.crops_wide or view == "whole" else b" unless wide")
@@ -119,7 +121,7 @@ class FrozenEncoder:
         module = self._network[0]
         stop = module.num_blocks if self.stop is None else self.stop
         encode, whole = _compile(module, stop, self.precision, self.dtype)
-        variables = select_blocks(self.variables, 0, stop)
+        variables = with_rounded_kernels(select_blocks(self.variables, 0, stop), self.precision)
         return functools.partial(encode, jax.device_put(variables, whole))
 
 

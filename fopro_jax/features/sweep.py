@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fopro_jax.cpu import usable_cores
 from fopro_jax.data.image_set import ImageSet
@@ -110,6 +111,8 @@ class _Sweep:
         # accelerator, the second call's transfers overlap the first one's work.
         calls = usable_cores(16) if on_cpu else 2
         with contextlib.ExitStack() as stack:
+            if len(rows) > PIECE:  # Our threads fill the cores, where BLAS's would only spin.
+                stack.enter_context(threadpool_limits(1, "blas"))
             pool = ThreadPoolExecutor(calls)
             stack.callback(pool.shutdown, cancel_futures=True)
 

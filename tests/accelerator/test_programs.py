@@ -12,6 +12,7 @@ import pytest
 
 from fopro_jax.config import load_config
 from fopro_jax.encoders.base import BatchGroups, select_blocks
+from fopro_jax.encoders.mixed_precision import operand_dtype
 from fopro_jax.encoders.registry import ENCODERS, create_encoder
 from fopro_jax.encoders.siglip import SiglipVision
 from fopro_jax.fewshot.episodes import BaseClasses, Episode
@@ -167,3 +168,10 @@ def test_afr_trains_600_episodes_in_one_vmap(target):
 def test_auto_is_bfloat16_where_the_device_has_it(platform, capability, dtype):
     with branches_of(platform, capability):
         assert compute_dtype("auto") == dtype
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [("6", None), ("7.5", "float16"), ("8", None)])
+def test_a_gpu_without_bfloat16_multiplies_in_float16_if_it_has_the_units(capability, dtype):
+    with branches_of("cuda", capability):
+        assert str(operand_dtype("auto")) == str(dtype)
+        assert operand_dtype("float32") is None

@@ -7,7 +7,14 @@ from fopro_jax.encoders import mixed_precision as module
 from fopro_jax.encoders.dinov2 import DinoV2
 
 
-def test_the_product_and_its_gradients_are_those_of_rounded_operands():
+@pytest.fixture(params=[ml_dtypes.bfloat16, np.float16])
+def dtype(request, monkeypatch):
+    monkeypatch.setattr(module, "fast_operands", lambda: np.dtype(request.param))
+    yield request.param
+    jax.clear_caches()
+
+
+def test_the_product_and_its_gradients_are_those_of_rounded_operands(dtype):
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=shape).astype("f") for shape in ((260, 128), (128, 384), (260, 384))]
 
@@ -16,18 +23,19 @@ def test_the_product_and_its_gradients_are_those_of_rounded_operands():
         product, pull = jax.vjp(module.rounded_product, x, kernel)
         return product, *pull(upstream)
 
-    x, kernel, upstream = (one.astype(ml_dtypes.bfloat16).astype(float) for one in arrays)
-    expected = x @ kernel, upstream @ kernel.T, x.T @ upstream
-    for found, wanted in zip(ours(*arrays), expected, strict=True):
+    x, kernel = (one.astype(dtype).astype(float) for one in arrays[:2])
+    product, *gradients = ours(*arrays[:2], 1e-9 * (upstream := arrays[2]))  # float16 ends at 6e-8.
+    np.testing.assert_allclose(product, x @ kernel, atol=1e-3)
+    for found, wanted in zip(gradients, (upstream @ kernel.T, x.T @ upstream), strict=True):
         assert found.dtype == np.float32
-        np.testing.assert_allclose(found, wanted, atol=1e-3)
+        error = np.linalg.norm(1e9 * found - wanted)
+        assert error < ml_dtypes.finfo(dtype).eps * np.linalg.norm(wanted)
 
 
 @pytest.mark.parametrize("parallel", [jax.vmap, jax.pmap])
-def test_a_transformer_trains_in_it_as_in_float32(monkeypatch, parallel):
-    monkeypatch.setattr(module, "has_bfloat16_units", lambda: True)
+def test_a_transformer_trains_in_it_as_in_float32(dtype, parallel):
     encoder = DinoV2(width=128, depth=2, heads=2, hidden=256, pooled_layers=(1,))
-    images = np.random.default_rng(0).normal(size=(1, 8, 56, 56, 3)).astype("f")
+    images = np.random.default_rng(0).normal(size=(1, 2, 168, 168, 3)).astype("f")
     variables = jax.jit(encoder.init)(jax.random.key(0), images[0])
 
     def gradient(precision):

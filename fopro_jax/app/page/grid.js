@@ -132,7 +132,7 @@ export async function decideGroup(choice) {
 
 function paint() {
   for (const node of grid.children) node.paint();
-  const [chosen, rest] = [store.selected.size, groupFor("keep").length];
+  const [chosen, rest] = [store.selected.size, groupFor(store.view.kind ? "class" : "keep").length];
   byId("scope").textContent = chosen
     ? `${count(chosen)} selected`
     : `${count(rest)} undecided of ${counted(store.rows.length, "file")}`;
