@@ -34,7 +34,8 @@ from fopro_jax.review.verdicts import OFF_TOPIC, Verdict, write_labels
 from fopro_jax.vectors import unit_rows
 
 _WIDTHS, _PHOTOS, _TRUSTED = (768, 384), 3200, 4
-_IS_DRAWN = """() => document.querySelector("#grid[aria-busy=false] li") && [...document.images]
+_CARDS, _OVERVIEW = "#grid[aria-busy=false] li", "#sheet:not([hidden]) li"
+_ARE_LOADED = """[...document.images]
     .every(image => image.complete || image.getBoundingClientRect().top > innerHeight)"""
 
 
@@ -113,10 +114,10 @@ def served(run: Path) -> Iterator[str]:
             server.kill()
 
 
-def seconds(page: Page, action: Callable[[], object], until: str = "body") -> float:
+def seconds(page: Page, action: Callable[[], object], until: str = _CARDS) -> float:
     started = time.perf_counter()
     action()
-    page.wait_for_function(f"() => document.querySelector('{until}') && ({_IS_DRAWN})()")
+    page.wait_for_function(f"() => document.querySelector('{until}') && {_ARE_LOADED}")
     return time.perf_counter() - started
 
 
@@ -124,7 +125,9 @@ def browse(browser: Browser, run: Path) -> dict[str, float]:
     started = time.perf_counter()
     with served(run) as url, browser.new_page() as page:
         times = {"From the command to its address": time.perf_counter() - started}
-        times["First screen"] = seconds(page, lambda: page.goto(url, wait_until="commit"))
+        times["First screen"] = seconds(
+            page, lambda: page.goto(url, wait_until="commit"), _OVERVIEW
+        )
         everything = page.get_by_role("button", name="All web files").element_handle()
         times["All files, by doubt"] = seconds(page, lambda: everything.dispatch_event("click"))
         verdicts = page.get_by_label("Verdict").element_handle()
@@ -139,7 +142,8 @@ def browse(browser: Browser, run: Path) -> dict[str, float]:
 
 def apply(browser: Browser, run: Path) -> dict[str, float]:
     with served(run) as url, browser.new_page() as page:
-        seconds(page, lambda: page.goto(url))
+        page.goto(url)
+        seconds(page, page.get_by_role("button", name="Worth a look").click)
         seconds(page, lambda: page.keyboard.press("Shift+A"), ".decided")
         taken = seconds(page, lambda: page.keyboard.press("r"), "#outcome:not([hidden])")
     (run / "corrections.csv").unlink()
