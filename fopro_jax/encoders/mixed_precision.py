@@ -54,9 +54,9 @@ def with_rounded_kernels(variables: Any, precision: str) -> Any:
 
 
 def _rounds(x: Array, *sides: int) -> bool:
-    is_asked = jax.config.values["jax_default_matmul_precision"] == _ROUNDED
-    is_large = x.dtype == jnp.float32 and min(sides) >= _LEAST_SIDE
-    return is_asked and is_large and fast_operands() is not None
+    if jax.config.values["jax_default_matmul_precision"] != _ROUNDED:
+        return False  # An export's sides are symbols, which cannot be compared.
+    return x.dtype == jnp.float32 and min(sides) >= _LEAST_SIDE and fast_operands() is not None
 
 
 def dot_general(x: Array, kernel: Array, *args: Any, **options: Any) -> Array:
