@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.encoders = ("siglip2_base", "dinov2_small")
     config.student.alone = True
     config.encoder.update(name="mobilenetv3", trained_share=0.76)  # From its 40-channel stage on.
-    config.views.update(test=("whole",), shots=("whole",))
+    config.views.update(test=("trimmed",), shots=("trimmed",))
     config.views.weak.min_area = 0.25
     config.adapt.update(image_size=160, hold_out_until=0.5)
     config.fopro.encoder_momentum = 0.95

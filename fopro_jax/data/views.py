@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -9,8 +10,9 @@ from PIL import Image
 from fopro_jax.data.picture import Picture
 from fopro_jax.data.resizing import Box, Cut, resize
 
-# The central square; its mirror image; a smaller central square; the whole image, squeezed.
-FIXED_VIEWS = ("centre", "mirror", "close", "whole")
+# The central square; its mirror image; a smaller central square; the whole image, squeezed; the
+# same after `trimmed_box`.
+FIXED_VIEWS = ("centre", "mirror", "close", "whole", "trimmed")
 CLOSE_FRACTION = 0.85
 # Past this ratio of its sides, the central square is too little of a photo to stand for it.
 WIDE = 1.55
@@ -34,6 +36,18 @@ def central_box(width: int, height: int, share: float) -> Box:
     return (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
 
 
+def trimmed_box(
+    width: int, height: int, least: Any = min, most: Any = max
+) -> tuple[int, int, int, int]:
+    """The central square in whole pixels, or more if that would cut off over a third.
+
+    An export's sides are symbols, which have their own `least` and `most`.
+    """
+    across, down = (most(least(width, height), 2 * side // 3) for side in (width, height))
+    left, top = (width - across) // 2, (height - down) // 2
+    return left, top, left + across, top + down
+
+
 @dataclasses.dataclass(frozen=True)
 class FixedView:
     """One of FIXED_VIEWS. Without `crops_wide`, a WIDE image is whole."""
@@ -46,6 +60,8 @@ class FixedView:
 
     def of(self, image: Image.Image) -> np.ndarray:
         """uint8 [size, size, 3]."""
+        if self.name == "trimmed":
+            return dataclasses.replace(self, name="whole").of(image.crop(trimmed_box(*image.size)))
         is_wide = max(image.size) > WIDE * min(image.size)
         share = self.crop_fraction * (CLOSE_FRACTION if self.name == "close" else 1)
         is_whole = self.name == "whole" or (is_wide and not self.crops_wide)

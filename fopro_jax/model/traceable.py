@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fopro_jax.data.views import CLOSE_FRACTION, WIDE
+from fopro_jax.data.views import CLOSE_FRACTION, WIDE, trimmed_box
 from fopro_jax.encoders.cpu_routes import portable
 from fopro_jax.encoders.operators import last_softmax
 from fopro_jax.encoders.registry import create_encoder
@@ -40,6 +40,11 @@ def fixed_view(
     images: jax.Array, name: str, size: int, crop_fraction: float, resampling: str, crops_wide: bool
 ) -> jax.Array:
     """`views.FixedView` in float32. Like Pillow, it resizes across, rounds, and resizes down."""
+    if name == "trimmed":
+        batch, height, width, _ = images.shape
+        left, top, right, bottom = trimmed_box(width, height, jax.core.min_dim, jax.core.max_dim)
+        shape = batch, bottom - top, right - left, 3
+        images, name = jax.lax.dynamic_slice(images, (0, top, left, 0), shape), "whole"
     view = images.astype(jnp.float32)
     for axis in (2, 1):
         if (name, resampling) == ("whole", "bilinear"):

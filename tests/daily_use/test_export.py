@@ -63,9 +63,8 @@ def test_other_encoders_take_a_batch_of_any_size(name, size):
 def test_the_exported_views_are_pillows(view, resampling, crops_wide):
     pixels = np.random.default_rng(0).integers(256, size=(45, 70, 3), dtype=np.uint8)
     theirs = views.FixedView(view, 32, 0.875, resampling, crops_wide).of(Image.fromarray(pixels))
-    ours = jax.jit(
-        lambda images: traceable.fixed_view(images, view, 32, 0.875, resampling, crops_wide)
-    )(pixels[None])[0]
+    make = jax.jit(lambda x: traceable.fixed_view(x, view, 32, 0.875, resampling, crops_wide))
+    ours = jax.export.export(make)(traceable.any_images()).call(pixels[None])[0]
     gaps = np.abs(np.asarray(ours, int) - theirs)
     assert gaps.max() <= 1
     assert gaps.mean() < 0.01

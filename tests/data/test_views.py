@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from fopro_jax.data.resizing import Cut, resize
-from fopro_jax.data.views import FixedView, decode_side, random_box, random_cut
+from fopro_jax.data.views import FIXED_VIEWS, FixedView, decode_side, random_box, random_cut
 
 
 def random_views(image, size, count, min_area, flip):
@@ -32,7 +32,7 @@ def test_random_boxes_cover_their_range_and_stay_inside():
 def test_any_shape_gives_a_view(shape):
     image = Image.new("RGB", shape, (1, 2, 3))
     (random,) = random_views(image, 8, 1, min_area=0.8, flip=True)
-    for view in (random, FixedView("centre", 8, 0.875).of(image)):
+    for view in (random, *(FixedView(name, 8, 0.875).of(image) for name in FIXED_VIEWS)):
         np.testing.assert_array_equal(view, np.tile(np.uint8([1, 2, 3]), (8, 8, 1)), strict=True)
 
 
@@ -72,3 +72,12 @@ def test_the_fast_resize_gives_nearly_pillows_pixels_and_the_other_exactly(resam
 
 def test_decode_side():
     assert [decode_side(224, area) for area in (1, 0.875**2, 0.25)] == [224, 256, 448]
+
+
+@pytest.mark.parametrize(("width", "left", "right"), [(12, 0, 12), (16, 2, 14), (36, 6, 30)])
+def test_the_trimmed_view_cuts_off_at_most_a_third(width, left, right):
+    pixels = np.random.default_rng(0).integers(0, 256, (12, width, 3), np.uint8)
+    for turn in (np.asarray, np.rot90):
+        found = FixedView("trimmed", 8, 1.0).of(Image.fromarray(turn(pixels)))
+        expected = FixedView("whole", 8, 1.0).of(Image.fromarray(turn(pixels[:, left:right])))
+        np.testing.assert_array_equal(found, expected)

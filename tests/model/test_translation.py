@@ -14,6 +14,7 @@ from fopro_jax.encoders.cpu_routes import portable
 from fopro_jax.encoders.registry import ENCODERS
 from fopro_jax.errors import FoproError
 from fopro_jax.model.to_onnx.translation import translate
+from fopro_jax.model.traceable import fixed_view
 
 RNG = np.random.default_rng(0)
 
@@ -66,6 +67,7 @@ FUNCTIONS = {
     "stack": lambda x: jnp.stack(jnp.unstack(x, axis=3)[1:], axis=1),
     "pad": lambda x: jnp.pad(x, ((0, 0), (1, 2), (0, 3), (1, 0)), constant_values=7),
     "lengths": lambda x: jnp.arange(2 * x.shape[1] + 1) * (x.shape[0] * x.shape[1] - 3),
+    "trimmed view": lambda x: fixed_view(99 * x[..., :3], "trimmed", 3, 1.0, "bilinear", False),
     "grid": lambda x: lax.broadcasted_iota(np.float32, x.shape, 1),
     "matrix": lambda x: x @ MATRIX + x[..., :1] @ MATRIX[:1] + (x @ MATRIX[:, 0])[..., None],
     "batched product": lambda x: jnp.einsum("bnij,bnkl->nbjl", x, x + 1),

@@ -15,6 +15,7 @@ Value = str | np.ndarray
 Dimension = Any
 
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul"}
+_CALLS = {"min": "Min", "max": "Max", "floordiv": "Div"}  # No length is negative.
 
 
 def element_type(dtype: Any) -> int:
@@ -103,6 +104,8 @@ class Graph:
                 return self.add("Neg", self._length(operand))
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
                 return self.add(_ARITHMETIC[type(sign)], self._length(left), self._length(right))
+            case ast.Call(ast.Name(function), operands) if function in _CALLS:
+                return self.add(_CALLS[function], *map(self._length, operands))
         raise NotImplementedError(f"the symbolic dimension {ast.unparse(formula)}")
 
     def _name(self, x: Value) -> str:
