@@ -50,7 +50,7 @@ def written_on(image, text, at, ink="white"):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_copy_of_a_photo_is_found(shared, kind):
     web, rng = open_images(shared("clothing") / "web"), np.random.default_rng(0)
-    files = [web.read(row) for row in range(0, len(web), 45)]
+    files = [web.read(row) for row in range(0, len(web), 15)]
     copies = [plant(file, kind, rng) for file in files]
     rows = sketches(files + copies)
     originals, planted = group_copies(rows).reshape(2, -1)
