@@ -125,9 +125,9 @@ def browse(browser: Browser, run: Path) -> dict[str, float]:
     started = time.perf_counter()
     with served(run) as url, browser.new_page() as page:
         times = {"From the command to its address": time.perf_counter() - started}
-        times["First screen"] = seconds(
-            page, lambda: page.goto(url, wait_until="commit"), _OVERVIEW
-        )
+        times["First screen"] = seconds(page, lambda: page.goto(url, wait_until="commit"))
+        overview = page.get_by_role("button", name="Overview").element_handle()
+        times["The overview"] = seconds(page, lambda: overview.dispatch_event("click"), _OVERVIEW)
         everything = page.get_by_role("button", name="All web files").element_handle()
         times["All files, by doubt"] = seconds(page, lambda: everything.dispatch_event("click"))
         verdicts = page.get_by_label("Verdict").element_handle()
