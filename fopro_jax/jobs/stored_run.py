@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from fopro_jax.formats.files import check_format, read_json
 from fopro_jax.formats.paths import existing_path
 from fopro_jax.formats.replacing_runs import locate
 from fopro_jax.jobs import records
-from fopro_jax.jobs.encoding import STUDENT_FILE, load_encoded
+from fopro_jax.jobs.encoding import FILE, STUDENT_FILE, load_encoded
 from fopro_jax.jobs.inputs import Sets, recorded_source
 from fopro_jax.jobs.plan import Plan
 from fopro_jax.recipe.rows import Encoded
@@ -52,19 +53,23 @@ class StoredRun:
             )
         record = read_json(locate(folder, "config.json"))
         check_format(record.get("format_version"), folder)
-        if (findings := Findings.load(folder)) is None:
+        with ThreadPoolExecutor(1) as pool:  # Features are copied while the verdicts are parsed.
+            features = pool.map(functools.partial(load_encoded, folder), (FILE, STUDENT_FILE))
+            findings = Findings.load(folder)
+        if findings is None:
             raise FoproError(
                 f"{folder} is unfinished, or an earlier release made it. Run its `fopro train` "
                 "command again with --overwrite, which keeps its corrections."
             )
         if unknown := sorted(moved.keys() - record["inputs"].keys()):
             raise FoproError(f"{folder} has no {unknown[0]} images. Leave that option out.")
+        encoded, student = features
         return cls(
             folder=folder,
             record=records.upgraded(record),
             findings=findings,
-            encoded=load_encoded(folder),
-            student=load_encoded(folder, STUDENT_FILE),
+            encoded=encoded,
+            student=student,
             moved=moved,
         )
 
