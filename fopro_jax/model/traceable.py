@@ -43,8 +43,9 @@ def fixed_view(
     if name == "trimmed":
         batch, height, width, _ = images.shape
         left, top, right, bottom = trimmed_box(width, height, jax.core.min_dim, jax.core.max_dim)
-        shape = batch, bottom - top, right - left, 3
-        images, name = jax.lax.dynamic_slice(images, (0, top, left, 0), shape), "whole"
+        corner, shape = (0, top, left, 0), (batch, bottom - top, right - left, 3)
+        images = jax.lax.dynamic_slice(images, corner, shape, allow_negative_indices=False)
+        name = "whole"
     view = images.astype(jnp.float32)
     for axis in (2, 1):
         if (name, resampling) == ("whole", "bilinear"):

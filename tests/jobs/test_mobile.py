@@ -91,6 +91,7 @@ def test_mobilenets_file_is_small_standard_and_fit_for_phones(colours, tmp_path)
     model = onnx.load(file)
     assert file.stat().st_size < 8e6 and analyze_model(file)
     assert {node.domain for node in model.graph.node} == {""}
+    assert not {"Max", "Min"} & {node.op_type for node in model.graph.node}  # WebGPU lacks them.
     about = {entry.key: entry.value for entry in model.metadata_props}
     assert [about[key] for key in ("run", "version", "licences")] == [
         "mine",

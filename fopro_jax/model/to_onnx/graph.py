@@ -15,7 +15,6 @@ Value = str | np.ndarray
 Dimension = Any
 
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul"}
-_CALLS = {"min": "Min", "max": "Max", "floordiv": "Div"}  # No length is negative.
 
 
 def element_type(dtype: Any) -> int:
@@ -71,6 +70,15 @@ class Graph:
     def cast(self, x: Value, dtype: Any) -> str:
         return self.add("Cast", x, to=element_type(dtype))
 
+    def maximum(self, x: Value, y: Value) -> str:
+        """Of equal shapes. WebGPU lacks Max and Min, and Core ML lacks comparisons."""
+        both = (self.add("Unsqueeze", one, integers([0])) for one in (x, y))
+        return self.add("ReduceMax", self.add("Concat", *both, axis=0), integers([0]), keepdims=0)
+
+    def minimum(self, x: Value, y: Value) -> str:
+        """Of integers, where x + y - max(x, y) is exact."""
+        return self.add("Sub", self.add("Add", x, y), self.maximum(x, y))
+
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         if list(order) == sorted(order):
             return x
@@ -101,11 +109,15 @@ class Graph:
                 name, axis = self._axes[symbol]
                 return self.add("Shape", name, start=axis, end=axis + 1)
             case ast.UnaryOp(ast.USub(), operand):
-                return self.add("Neg", self._length(operand))
+                return self.add("Sub", integers([0]), self._length(operand))
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
                 return self.add(_ARITHMETIC[type(sign)], self._length(left), self._length(right))
-            case ast.Call(ast.Name(function), operands) if function in _CALLS:
-                return self.add(_CALLS[function], *map(self._length, operands))
+            case ast.Call(ast.Name("max"), operands):
+                return self.maximum(*map(self._length, operands))
+            case ast.Call(ast.Name("min"), operands):
+                return self.minimum(*map(self._length, operands))
+            case ast.Call(ast.Name("floordiv"), operands):  # No length is negative.
+                return self.add("Div", *map(self._length, operands))
         raise NotImplementedError(f"the symbolic dimension {ast.unparse(formula)}")
 
     def _name(self, x: Value) -> str:

@@ -58,10 +58,9 @@ def subtract(graph: Graph, eqn: Equation, x: Value, y: Value) -> Value:
 
 
 def extreme(is_max: bool, graph: Graph, eqn: Equation, x: Value, y: Value) -> Value:
-    """Without Max and Min, which WebGPU lacks. Core ML also lacks comparisons."""
+    """Without Max and Min, which WebGPU lacks."""
     if eqn.primitive.name == "max" and _shape(eqn.invars[0]) == _shape(eqn.invars[1]):
-        both = (graph.add("Unsqueeze", one, integers([0])) for one in (x, y))
-        return graph.add("ReduceMax", graph.add("Concat", *both, axis=0), integers([0]), keepdims=0)
+        return graph.maximum(x, y)
     x, y = (y, x) if isinstance(x, np.ndarray) else (x, y)
     if not (isinstance(y, np.ndarray) and y.shape == () and y.dtype.kind == "f"):
         return graph.add("Where", graph.add("Greater" if is_max else "Less", x, y), x, y)
@@ -144,7 +143,8 @@ def dynamic_slice(graph: Graph, eqn: Equation, x: Value, *starts: Value) -> Valu
     sizes = eqn.params["slice_sizes"]
     room = [length - size for length, size in zip(_shape(eqn.invars[0]), sizes, strict=True)]
     parts = (graph.cast(graph.reshape(start, (), (1,)), np.int64) for start in starts)
-    first = clamp(graph, eqn, integers(0), graph.add("Concat", *parts, axis=0), graph.shape(room))
+    first = graph.maximum(graph.add("Concat", *parts, axis=0), integers([0] * len(sizes)))
+    first = graph.minimum(first, graph.shape(room))
     return graph.add("Slice", x, first, graph.add("Add", first, graph.shape(sizes)))
 
 
