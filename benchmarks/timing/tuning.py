@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import re
 from functools import partial
 
 import jax
@@ -138,4 +139,4 @@ def _trained(model, config):
     count = math.ceil(config.encoder.trained_share * len(blocks))
     model.requires_grad_(False)
     every = (x for block in blocks[-count:] + last for x in block.named_parameters())
-    return [x.requires_grad_() for name, x in every if "conv_dw" not in name]
+    return [x.requires_grad_() for name, x in every if not re.search(r"conv_dw|\bbn\d", name)]

@@ -12,6 +12,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.layout import Layout, with_layout_constraint
 
 _Pair = tuple[jax.Array, jax.Array]
 _IS_PORTABLE = contextvars.ContextVar("is_portable", default=False)
@@ -41,10 +42,31 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
         return _xla_convolve(x, kernel, stride)
     size, output_side = len(kernel), -(-max(x.shape[1:3]) // stride)
     if size == 1:
-        return x[:, ::stride, ::stride] @ kernel[0, 0]
+        return _pointwise(x[:, ::stride, ::stride], kernel[0, 0])
     if output_side <= 4:  # XLA takes up to a hundred times as long on these.
         return _convolve_patches(x, kernel, stride)
     return _xla_convolve(x, kernel, stride)
+
+
+@jax.custom_vjp
+def _pointwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return x @ kernel
+
+
+def _pointwise_backward(operands: _Pair, upstream: jax.Array) -> _Pair:
+    """XLA would compute `upstream` again in transposed order, which misses the cache."""
+    x, kernel = operands
+    inputs, outputs = jax.lax.optimization_barrier(
+        (x.reshape(-1, x.shape[-1]), upstream.reshape(-1, upstream.shape[-1]))
+    )
+    is_widening = inputs.shape[1] < outputs.shape[1]
+    narrow, wide = (inputs, outputs) if is_widening else (outputs, inputs)
+    columns = jax.lax.optimization_barrier(with_layout_constraint(narrow.T, Layout((0, 1))))
+    product = jax.lax.optimization_barrier(columns @ wide)
+    return (outputs @ kernel.T).reshape(x.shape), product if is_widening else product.T
+
+
+_pointwise.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _pointwise_backward)
 
 
 def _xla_convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:

@@ -4,6 +4,7 @@ Shapes are as there, with T channels of the teacher's features.
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -62,12 +63,13 @@ class Distillation(Adaptation):
         return terms | {"features": features}, beliefs
 
     def _encode(self, state: TrainState, trained: Params, view: Array) -> Array:
-        """Depthwise kernels stay. They are 2% of the weights, and most of a CPU's work."""
+        """Depthwise kernels and norms stay. They are 3% of the weights, and slow to learn."""
 
-        def held(leaf: Array) -> Array:
-            return jax.lax.stop_gradient(leaf) if leaf.shape[2:-1] == (1,) else leaf
+        def held(path: tuple[Any, ...], leaf: Array) -> Array:
+            stays = leaf.shape[2:-1] == (1,) or path[-2].key.startswith("bn")
+            return jax.lax.stop_gradient(leaf) if stays else leaf
 
-        return super()._encode(state, jax.tree.map(held, trained), view)
+        return super()._encode(state, jax.tree.map_with_path(held, trained), view)
 
 
 def in_eight_bits(blocks: Params) -> Params:
