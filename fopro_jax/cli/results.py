@@ -43,8 +43,8 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
         print(f"Corrections obeyed: {metrics['corrections']:,}")
     if (copies := metrics.get("copies")) and copies["groups"]:
         print(
-            f"Copies: {copies['groups']:,} groups; {copies['leaked_web_images']:,} web files copy "
-            f"a test photo; {copies['held_out']:,} held out of training"
+            f"Copies: {counted(copies['groups'], 'group')}; {copies['leaked_web_images']:,} web "
+            f"files copy a test photo; {copies['held_out']:,} held out of training"
         )
         for shot in copies["leaked_shots"][:5]:
             print(f"The trusted photo {shot['path']!r} copies the test photo {shot['leak']!r}.")
@@ -54,11 +54,11 @@ def print_result(metrics: dict[str, Any], run: Path) -> None:
             f"{counted(changes['verdicts'], 'changed verdict')} in {run / 'changes.csv'}"
         )
     if advice := metrics.get("finetune"):
-        outlook = "likely" if advice["likely_to_help"] else "unlikely"
-        print(
-            f"Fine-tuning is {outlook} to help. With --config finetune, this command takes about "
-            f"{counted(advice['minutes'], 'more minute')} here."
-        )
+        line = f"Fine-tuning is {'likely' if advice['likely_to_help'] else 'unlikely'} to help."
+        if "minutes" in advice:
+            time_needed = counted(advice["minutes"], "more minute")
+            line += f" With --config finetune, this command takes about {time_needed} here."
+        print(line)
     if groups := metrics.get("new_kinds"):
         print(f"{groups[0]:,} unlabelled photos are alike, and fit no class. See `fopro review`.")
     if (run / "to_label.csv").exists():

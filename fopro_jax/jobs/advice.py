@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from fopro_jax.config import load_config
 from fopro_jax.data.roster import Roster
 from fopro_jax.encoders.mixed_precision import dot_general, mixed_precision
+from fopro_jax.jobs.plan import Plan
 from fopro_jax.precision import compute_dtype
 from fopro_jax.recipe.adapted import has_room
 from fopro_jax.recipe.learning import Fitted
@@ -22,12 +23,15 @@ _SHARE_OF_PEAK = 0.45
 _FIXED_SECONDS = 25  # To load, compile and save.
 
 
-def advise(fitted: Fitted | None, roster: Roster) -> dict[str, Any]:
+def advise(plan: Plan, fitted: Fitted | None, roster: Roster) -> dict[str, Any]:
     """The entry of metrics.json, if the run has two folders or more."""
     if not fitted or np.count_nonzero(fitted.statistics.web.files) < 2:
         return {}
-    minutes = finetuning_minutes(load_config("finetune"), roster)
-    return {"finetune": {"likely_to_help": has_room(fitted.statistics), "minutes": minutes}}
+    advice: dict[str, Any] = {"likely_to_help": has_room(fitted.statistics)}
+    tuned = Plan.of(load_config("finetune"))
+    if plan.frozen == tuned.frozen:  # Otherwise that config would replace this run's encoders.
+        advice["minutes"] = finetuning_minutes(tuned.config, roster)
+    return {"finetune": advice}
 
 
 def finetuning_minutes(config: ConfigDict, roster: Roster) -> int:

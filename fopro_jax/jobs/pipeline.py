@@ -154,7 +154,7 @@ def finish(request: Request, learnt: Learnt, search: Search, folder: Path, run: 
         {"devices": jax.device_count()} | learnt.metrics, method=plan.config.method
     )
     if not plan.method:
-        findings.metrics.update(advise(conclusion.fitted, search.roster))
+        findings.metrics.update(advise(plan, conclusion.fitted, search.roster))
     save_encoded(learnt.encoded, folder)
     if learnt.student:
         save_encoded(learnt.student, folder, STUDENT_FILE)

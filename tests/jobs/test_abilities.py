@@ -84,7 +84,8 @@ def test_fine_tuning_a_finished_run_keeps_its_corrections_and_features(
     for number, colour in enumerate(COLOURS.values()):
         paint(colour, number).save(tmp_path / f"pool/{number}.jpg")
     assert main(colours.command(run, pool, f"--corrections={file}")) == 0
-    assert "Fine-tuning is unlikely to help" in capsys.readouterr().out
+    # It names no command, since `--config finetune` has other encoders than this run.
+    assert "Fine-tuning is unlikely to help.\n" in capsys.readouterr().out
     encoders, runner = [], FrozenEncoder.runner
     monkeypatch.setattr(FrozenEncoder, "runner", lambda x, n: encoders.append(x) or runner(x, n))
     assert main(colours.command(run, pool, recipe="adapted")) == 0

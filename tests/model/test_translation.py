@@ -67,6 +67,7 @@ FUNCTIONS = {
     "stack": lambda x: jnp.stack(jnp.unstack(x, axis=3)[1:], axis=1),
     "pad": lambda x: jnp.pad(x, ((0, 0), (1, 2), (0, 3), (1, 0)), constant_values=7),
     "lengths": lambda x: jnp.arange(2 * x.shape[1] + 1) * (x.shape[0] * x.shape[1] - 3),
+    "bounded lengths": lambda x: jnp.arange(jax.core.min_dim(5 * x.shape[1] // 2, 4 * x.shape[0])),
     "trimmed view": lambda x: fixed_view(99 * x[..., :3], "trimmed", 3, 1.0, "bilinear", False),
     "grid": lambda x: lax.broadcasted_iota(np.float32, x.shape, 1),
     "matrix": lambda x: x @ MATRIX + x[..., :1] @ MATRIX[:1] + (x @ MATRIX[:, 0])[..., None],
@@ -138,7 +139,7 @@ def test_weights_are_stored_once_and_constants_are_folded():
         (jnp.sort, "`sort`"),
         (lambda x: lax.pad(x, 0.0, [(0, 0, 0), (0, 0, 1)]), "padding between"),
         (lambda x: jnp.outer(x[0], x[0])[np.array([0, 0]), np.array([1, 2])], "several axes"),
-        (lambda x: jnp.zeros(x.shape[0] // 2), "symbolic dimension"),
+        (lambda x: jnp.zeros(x.shape[0] % 2), "symbolic dimension"),
     ],
 )
 def test_what_has_no_rule_is_named(function, message):
