@@ -21,6 +21,16 @@ def stop(state, batch, key):
 Devices.compile_step = lambda devices, stage: stop
 sys.exit(main() or "No step was reached.")
 """
+_CALL = """
+import sys, pathlib, fopro_jax as fopro
+run, files = sys.argv[1], sorted(pathlib.Path(sys.argv[2]).glob("*/*"))
+pairs = [(file.read_bytes(), file.parent.name) for file in files]
+"""
+_CALLS = {
+    "embed": "fopro.load(run).embed(files)",
+    "evaluate": "fopro.load(run).evaluate(pairs)",
+    "classify_fewshot": "fopro.classify_fewshot(sys.argv[2], files, run=run, method='protonet')",
+}
 
 
 def _light(scratch):
@@ -75,25 +85,40 @@ def commands(scratch):
     rounds = {"Few, first": 2 * photos.CLASSES, "Few": 2 * photos.CLASSES, "Many": _MANY}
     for turn, count in enumerate(rounds.values()):
         out, run = scratch / str(turn), scratch / "0" / "run"
+        names = "train", "clean", "evaluate", "predict", "add", "extract", "compare", "sort"
         new = {
             name: photos.write_folders(out / f"{name}{turn}", count, photos.TASK_SIZE)
-            for name in ("train", "clean", "evaluate", "predict", "add", "extract")
+            for name in (*names, *(f"call {x}" for x in _CALLS))
         }
         if count < _MANY:
             new |= {name: min(new[name].glob("*/*")) for name in ("predict", "add")}
-        lines = [
-            ["--help"],
-            ["train", f"--web={new['train']}", f"--workdir={out / 'run'}", *settings],
-            ["clean", new["clean"], f"--workdir={out / 'cleaned'}", *settings],
-            ["export", out / "cleaned", f"--copies={out / 'copies'}"],
-            ["evaluate", run, f"--test={new['evaluate']}"],
-            ["predict", run, new["predict"]],
-            ["add-class", run, "new", new["add"], f"--output={out / 'added'}"],
-            ["extract", new["extract"], f"--run={run}", f"--output={out / 'features.npz'}"],
+        own, file = out / "run", out / "model.onnx"
+        lines = {
+            "--help": [],
+            "train": [f"--web={new['train']}", f"--workdir={own}", *settings],
+            "clean": [new["clean"], f"--workdir={out / 'cleaned'}", *settings],
+            "export --copies": [out / "copies", out / "cleaned"],
+            "export --model": [file, own],
+            "evaluate": [run, f"--test={new['evaluate']}"],
+            "compare": [run, own, f"--test={new['compare']}"],
+            "predict": [run, new["predict"]],
+            "predict --sort-into": [out / "sorted", run, new["sort"]],
+            "add-class": [run, "new", new["add"], f"--output={out / 'added'}"],
+            "extract": [new["extract"], f"--run={run}", f"--output={out / 'features.npz'}"],
+        }
+        programs = {f"fopro {x}": [*jobs.FOPRO, *x.split(), *words] for x, words in lines.items()}
+        programs["fopro evaluate FILE.onnx"] = [
+            *jobs.FOPRO,
+            "evaluate",
+            file,
+            "--test",
+            new["evaluate"],
         ]
-        for words in lines:
-            finished = time_command(jobs.FOPRO + words, jobs.with_caches_in(cache))
-            seconds.setdefault(f"fopro {words[0]}", []).append(f"{finished.seconds:.1f}")
+        for name, call in _CALLS.items():
+            programs[f"{name}()"] = [sys.executable, "-c", _CALL + call, run, new[f"call {name}"]]
+        for name, program in programs.items():
+            finished = time_command(program, jobs.with_caches_in(cache))
+            seconds.setdefault(name, []).append(f"{finished.seconds:.1f}")
     show(
         f"Commands at {_SIZE} px, in seconds. Many is {_MANY:,} new images. Few is "
         f"{2 * photos.CLASSES}, and one for predict and add-class.",

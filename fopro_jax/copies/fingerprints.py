@@ -5,13 +5,17 @@ of its keypoints, without their patches. With no pixels to check, it misses more
 search does, and may take a second shot of one scene for a copy.
 """
 
+import functools
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import scipy  # Its modules load when first used.
+from threadpoolctl import threadpool_limits
 
 from fopro_jax.copies.keypoints import COUNT, TURNS, turn_images
 from fopro_jax.copies.sketches import SKETCH_RECIPE
+from fopro_jax.cpu import usable_cores
 
 FINGERPRINT = np.dtype(
     [("hash", "<u8", 2), ("colour", "u1", 3), ("place", "<f2", (COUNT, 2)), ("scale", "<f2", COUNT)]
@@ -41,11 +45,13 @@ def fingerprints(sketches: np.ndarray) -> np.ndarray:
 def are_copies(sketches: np.ndarray, known: np.ndarray) -> np.ndarray:
     """SKETCH[Q], FINGERPRINT[N] -> bool[Q]: which show one of the known pictures."""
     shapes, owners, bases = _triangles(known, _KNOWN_CORNERS)
-    tree, found = scipy.spatial.KDTree(shapes), np.zeros(len(sketches), bool)
-    for start in range(0, len(sketches), _CHUNK):
-        chunk, is_copy = sketches[start : start + _CHUNK], found[start : start + _CHUNK]
+    index = functools.partial(scipy.spatial.KDTree, leafsize=64, balanced_tree=False)
+    order = index(shapes).indices  # With each leaf together in memory, a search takes half as long.
+    tree, owners, bases = index(shapes[order]), owners[order], bases[order]
+
+    def match(chunk: np.ndarray) -> np.ndarray:
         prints = fingerprints(chunk)
-        is_copy |= _match_hashes(chunk["luma"], prints, known)
+        is_copy = _match_hashes(chunk["luma"], prints, known)
         our_shapes, rows, our_bases = _triangles(prints, _QUERY_CORNERS)
         distances, nearest = tree.query(our_shapes, distance_upper_bound=1)
         ours = np.flatnonzero(np.isfinite(distances) & ~is_copy[rows])
@@ -54,6 +60,11 @@ def are_copies(sketches: np.ndarray, known: np.ndarray) -> np.ndarray:
             prints[rows[ours]], our_bases[ours], known[owners[theirs]], bases[theirs]
         )
         is_copy[rows[ours[matches >= _MIN_MATCHES]]] = True
+        return is_copy
+
+    chunks = (sketches[start : start + _CHUNK] for start in range(0, len(sketches), _CHUNK))
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(usable_cores(8)) as pool:
+        found = np.concatenate([np.zeros(0, bool), *pool.map(match, chunks)])
     return found & sketches["size"].all(axis=1)
 
 
@@ -62,9 +73,13 @@ def _hash(luma: np.ndarray) -> np.ndarray:
     waves = scipy.fft.dctn(luma - luma[:, :1, :1].astype(float), axes=(1, 2))
     # Photos have less energy at higher frequencies. This evens it out, and leaves out the mean.
     waves = waves[:, :_FREQUENCIES, :_FREQUENCIES] * np.hypot(*np.indices((_FREQUENCIES,) * 2))
-    # Stored hashes rest on these, and NumPy keeps only RandomState's numbers the same for ever.
-    planes = np.random.RandomState(0).standard_normal((_FREQUENCIES**2, _BITS))
-    return np.packbits(waves.reshape(len(luma), -1) @ planes > 0, axis=1).view("<u8")
+    return np.packbits(waves.reshape(len(luma), -1) @ _planes() > 0, axis=1).view("<u8")
+
+
+@functools.cache
+def _planes() -> np.ndarray:
+    """Stored hashes rest on these, and NumPy keeps only RandomState's numbers the same for ever."""
+    return np.random.RandomState(0).standard_normal((_FREQUENCIES**2, _BITS))
 
 
 def _match_hashes(luma: np.ndarray, prints: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -124,9 +139,12 @@ def _count_matches(
     here, our_scales = _relative_to(our_corners, ours)
     there, scales = _relative_to(corners, theirs)
     reach = _MAX_MISPLACEMENT / np.abs(corners[:, 1] - corners[:, 0])
-    is_near = np.abs(here[:, :, None] - there[:, None]) < reach[:, None, None]
-    is_alike = np.abs(our_scales[:, :, None] - scales[:, None]) < _SCALE_TOLERANCE * scales[:, None]
-    return (is_near & is_alike).any(axis=2).sum(axis=1)
+    matches = np.zeros(len(here), int)
+    for place, scale in zip(here.T, our_scales.T, strict=True):
+        pairs, near = np.divmod(np.flatnonzero(abs(there - place[:, None]) < reach[:, None]), COUNT)
+        is_alike = abs(scale[pairs] - scales[pairs, near]) < _SCALE_TOLERANCE * scales[pairs, near]
+        matches[pairs[is_alike]] += 1  # Once for a pair, however often it is listed.
+    return matches
 
 
 def _relative_to(corners: np.ndarray, prints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
