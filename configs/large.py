@@ -3,7 +3,7 @@
 fopro train --config large --web web --real real --workdir run
 fopro train --config large:finetune --web web --real real --workdir run
 
-It has no measured result.
+Measured results are in docs/measurements.md.
 """
 
 from ml_collections import ConfigDict
