@@ -17,6 +17,7 @@ from fopro_jax.encoders.hub import sha256
 from fopro_jax.encoders.mobilenet import MobileNetV3
 from fopro_jax.encoders.resnet import ResNet
 from fopro_jax.encoders.resnet12 import ResNet12
+from fopro_jax.encoders.shapes import shapes_of
 from fopro_jax.encoders.weights import find_file, read_state_dict
 from fopro_jax.encoders.wide_resnet import WideResNet
 from fopro_jax.errors import FoproError
@@ -110,6 +111,11 @@ def create_encoder(name: str, *, dtype: Any = jnp.float32, remat: bool = False) 
     return encoder_spec(name).module.clone(dtype=dtype, remat=remat)
 
 
+def output_shape(name: str, size: int, stop: int | None = None) -> tuple[int, ...]:
+    """For one image, in any precision and detail. All who ask then share one slow trace."""
+    return shapes_of(encoder_spec(name).module, size, stop).output
+
+
 def nearest_image_size(name: str, size: int) -> int:
     """The size closest to `size` that the encoder takes; of two as close, the larger."""
     spec = encoder_spec(name)
@@ -142,7 +148,7 @@ def load_variables(name: str, weights: str, *, image_size: int, seed: int = 0) -
     if path is not None:
         # Most of a SigLIP file is its other tower.
         state = read_state_dict(path, lambda key: "text_model." not in key)
-        return _convert(name, state, None, str(weights))
+        return _convert(name, image_size, state, None, str(weights))
     init = jax.jit(create_encoder(name).init, compiler_options=supported(UNOPTIMISED))
     size = encoder_spec(name).min_size
     variables = init(jax.random.key(seed), jnp.zeros((1, size, size, 3)))
@@ -159,7 +165,7 @@ def weights_fingerprint(name: str, weights: str, seed: int) -> str:
 
 def from_torch(name: str, state_dict: Mapping[str, Any], prefix: str = "") -> Variables:
     """The encoder's variables, from the keys of a PyTorch state dict that start with `prefix`."""
-    return _convert(name, state_dict, prefix, "this checkpoint")
+    return _convert(name, encoder_spec(name).min_size, state_dict, prefix, "this checkpoint")
 
 
 def weights_file(name: str, weights: str, beside: str | None = None) -> Path | None:
@@ -175,10 +181,12 @@ def weights_file(name: str, weights: str, beside: str | None = None) -> Path | N
     return find_file(f"hf:{repo}" if weights == "pretrained" else str(weights), beside)
 
 
-def _convert(name: str, state: Mapping[str, Any], prefix: str | None, source: str) -> Variables:
+def _convert(
+    name: str, size: int, state: Mapping[str, Any], prefix: str | None, source: str
+) -> Variables:
     spec = encoder_spec(name)
     state = {spec.module.canonical_torch_key(key): array for key, array in state.items()}
-    slots = torch_import.torch_slots(spec.module, spec.min_size)
+    slots = torch_import.torch_slots(spec.module, size)
     if prefix is None:
         prefix = torch_import.find_prefix(state, slots, source)
     return torch_import.fill_slots(slots, state, prefix, name, source)

@@ -16,7 +16,7 @@ class Shapes(NamedTuple):
 
 
 @functools.cache
-def shapes_of(encoder: Encoder, size: int, stop: int | None = None) -> Shapes:
+def shapes_of(encoder: Encoder, size: int, stop: int | None) -> Shapes:
     """Of the blocks before `stop`, or of all."""
     inputs = jax.ShapeDtypeStruct((1, *encoder.input_shape(size)), jnp.float32)
     init = functools.partial(encoder.init_with_output, stop=stop)

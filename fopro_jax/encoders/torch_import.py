@@ -36,7 +36,7 @@ def torch_slots(encoder: Encoder, size: int) -> dict[str, Slot]:
     """Every PyTorch key that the encoder needs."""
     blocks = {block_name(index): block for index, block in enumerate(encoder.blocks())}
     slots = {}
-    for path, shape in shapes_of(encoder, size).variables.items():
+    for path, shape in shapes_of(encoder, size, None).variables.items():
         _, name, layer, leaf = path
         block = blocks[name]
         torch_layer = block.torch_prefix + block.torch_names.get(layer, layer)

@@ -18,8 +18,12 @@ from fopro_jax.data.images import UnreadableImage
 from fopro_jax.data.views import FixedView
 from fopro_jax.encoders.base import Encoder, Variables, select_blocks
 from fopro_jax.encoders.mixed_precision import mixed_precision, operand_dtype, with_rounded_kernels
-from fopro_jax.encoders.registry import create_encoder, encoder_spec, nearest_image_size
-from fopro_jax.encoders.shapes import shapes_of
+from fopro_jax.encoders.registry import (
+    create_encoder,
+    encoder_spec,
+    nearest_image_size,
+    output_shape,
+)
 from fopro_jax.errors import explaining_memory
 from fopro_jax.features.products import Product, Run
 from fopro_jax.features.sweep import Images, sweep
@@ -61,7 +65,7 @@ class FrozenEncoder:
     @property
     def shape(self) -> tuple[int, ...]:
         """Of the output for one view of one image."""
-        return shapes_of(*self._network, self.stop).output
+        return output_shape(self.name, self.image_size, self.stop)
 
     @property
     def dtype(self) -> type:
@@ -164,8 +168,7 @@ def join_features(encoders: Sequence[FrozenEncoder], parts: Sequence[Any]) -> An
 
 def feature_width(name: str, image_size: int) -> int:
     """The `width` that this encoder will have, without loading it."""
-    size = nearest_image_size(name, image_size)
-    return min(shapes_of(create_encoder(name), size, None).output[-1], MAX_WIDTH)
+    return min(output_shape(name, nearest_image_size(name, image_size))[-1], MAX_WIDTH)
 
 
 @functools.cache  # So that a run's encoder and its finished model's compile only once.

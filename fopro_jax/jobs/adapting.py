@@ -9,9 +9,7 @@ import numpy as np
 from fopro_jax.errors import FoproError, first_few
 from fopro_jax.features.frozen import FrozenEncoder
 from fopro_jax.jobs.copy_search import Search
-from fopro_jax.jobs.encoding import (
-    encode_tests,
-)
+from fopro_jax.jobs.encoding import encode_tests
 from fopro_jax.jobs.joining import beside, encode_as_run, encode_trained
 from fopro_jax.jobs.plan import Plan
 from fopro_jax.jobs.request import Learnt, Request

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from fopro_jax.encoders.registry import create_encoder, encoder_spec
-from fopro_jax.encoders.shapes import shapes_of
+from fopro_jax.encoders.registry import create_encoder, encoder_spec, output_shape
 from fopro_jax.features.texts import TextEncoder
 from fopro_jax.precision import compute_dtype
 from fopro_jax.webly.backbone import Backbone
@@ -73,7 +72,7 @@ def create_backbone(config: ConfigDict) -> Backbone:
     return Backbone(
         encoder=encoder,
         start=encoder.num_blocks - math.ceil(settings.trained_share * encoder.num_blocks - 1e-6),
-        width=shapes_of(encoder, config.image_size).output[-1],
+        width=output_shape(settings.name, config.image_size)[-1],
         batch_size=config.batch_size,
         group_size=settings.group_size,
         weak_ops=config.views.weak.ops,

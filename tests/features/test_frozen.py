@@ -69,7 +69,7 @@ def test_features_are_those_of_their_cache_version(name, is_quick, monkeypatch):
     narrow = spec.module.clone(width=32, heads=2, hidden=48)
     monkeypatch.setitem(registry.ENCODERS, name, dataclasses.replace(spec, module=narrow))
     variables = {}
-    for (collection, block, layer, leaf), shape in shapes_of(narrow, 224).variables.items():
+    for (collection, block, layer, leaf), shape in shapes_of(narrow, 224, None).variables.items():
         rng = np.random.RandomState(zlib.crc32(f"{block} {layer} {leaf}".encode()))
         place = variables.setdefault(collection, {}).setdefault(block, {}).setdefault(layer, {})
         place[leaf] = jax.numpy.asarray(rng.normal(leaf == "scale", 0.1, shape), "float32")
