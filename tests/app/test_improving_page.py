@@ -253,10 +253,18 @@ def test_the_small_things(task, bad_query, serve, visit):
     expect(page.locator("#scope")).to_have_text("1 selected")
     click(page, "Next page")
     expect(page.locator("#page")).to_have_value("2")
+    # The view that was left is drawn only after Back.
+    held = []
+    page.route("**/api/files?*", lambda route: held.append(route), times=1)
     click(page, "Trusted photos")
     expect(page.locator("#title")).to_have_text("Trusted photos")
+    page.route("**/api/rows?*", lambda route: held.append(route), times=1)
     page.go_back()
-    expect(page.locator("#page")).to_have_value("2")
+    for turn, number in enumerate("12"):
+        while len(held) <= turn:
+            page.wait_for_timeout(20)
+        held[turn].continue_()
+        expect(page.locator("#page")).to_have_value(number)
     page.set_viewport_size({"width": 360, "height": 700})
     click(page, "Views and classes")
     press(page, "Shift+D", "d", "/")

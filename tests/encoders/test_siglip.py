@@ -74,7 +74,7 @@ def test_no_texts_need_no_weights():
 
 
 def test_the_image_tower_is_read_without_the_text_tower(folder, monkeypatch):
-    monkeypatch.setattr(registry, "_convert", lambda name, state, *_: state)
+    monkeypatch.setattr(registry, "_convert", lambda name, size, state, *_: state)
     state = registry.load_variables(NAME, "pretrained", image_size=224)
     assert sum(array.size for array in state.values()) < 94e6
 

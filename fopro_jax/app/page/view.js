@@ -44,13 +44,14 @@ function heading({ page, truth, answer, source, only, words, like, group, label,
 
 async function show() {
   const ticket = ++loading;
+  const at = history.state?.at ?? 0; // A late drawing of the last view may overwrite it.
   const view = Object.fromEntries(new URLSearchParams(location.hash.slice(1) || homeView()));
   setLoading(true);
   if (view.words) byId("lede").textContent = "Searching. New words take a few seconds.";
   try {
     const [{ rows, fitting }] = await Promise.all([view.page ? { rows: [] } : call("rows", view), view.like && loadFiles([Number(view.like)])]);
     if (ticket !== loading) return;
-    Object.assign(store, { view, rows, selected: new Set(), at: Math.max(0, Math.min(history.state?.at ?? 0, rows.length - 1)) });
+    Object.assign(store, { view, rows, selected: new Set(), at: Math.max(0, Math.min(at, rows.length - 1)) });
     document.body.classList.toggle("sheet", Boolean(view.page));
     byId("sheet").hidden = !view.page;
     byId("sheet").replaceChildren();
