@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import shutil
+import time
 import unicodedata
 from unittest.mock import Mock
 
@@ -247,6 +248,17 @@ def test_classes_are_found_however_they_are_spelt_and_bad_queries_by_size(tmp_pa
         expect(page.locator("#targets li")).to_have_text([name])
 
 
+def held_request(page, name, act):
+    """The first request to /api/NAME that `act` causes. Later ones pass."""
+    held, deadline = [], time.monotonic() + 60
+    page.route(f"**/api/{name}?*", lambda route: route.continue_() if held else held.append(route))
+    act()
+    while not held:
+        assert time.monotonic() < deadline, f"The page asked for no {name}."
+        page.wait_for_timeout(20)
+    return held[0]
+
+
 def test_the_small_things(task, bad_query, serve, visit):
     page = visit(serve(bad_query).url)
     page.locator(".frame").nth(5).click(modifiers=["Shift"])
@@ -254,17 +266,13 @@ def test_the_small_things(task, bad_query, serve, visit):
     click(page, "Next page")
     expect(page.locator("#page")).to_have_value("2")
     # The view that was left is drawn only after Back.
-    held = []
-    page.route("**/api/files?*", lambda route: held.append(route), times=1)
-    click(page, "Trusted photos")
+    files = held_request(page, "files", lambda: click(page, "Trusted photos"))
     expect(page.locator("#title")).to_have_text("Trusted photos")
-    page.route("**/api/rows?*", lambda route: held.append(route), times=1)
-    page.go_back()
-    for turn, number in enumerate("12"):
-        while len(held) <= turn:
-            page.wait_for_timeout(20)
-        held[turn].continue_()
-        expect(page.locator("#page")).to_have_value(number)
+    rows = held_request(page, "rows", page.go_back)
+    files.continue_()
+    expect(page.locator("#page")).to_have_value("1")
+    rows.continue_()
+    expect(page.locator("#page")).to_have_value("2")
     page.set_viewport_size({"width": 360, "height": 700})
     click(page, "Views and classes")
     press(page, "Shift+D", "d", "/")
