@@ -3,7 +3,6 @@
 import dataclasses
 import re
 import shutil
-import time
 import unicodedata
 from unittest.mock import Mock
 
@@ -17,7 +16,7 @@ from benchmarks.review_speed import generate_run
 from fopro_jax.jobs.encoding import load_encoded
 from fopro_jax.review.findings import Findings
 from fopro_jax.review.verdicts import OFF_TOPIC
-from tests.app.test_page import card, choose, click, paths, press
+from tests.app.test_page import card, choose, click, held_request, paths, press
 
 
 @pytest.fixture
@@ -246,17 +245,6 @@ def test_classes_are_found_however_they_are_spelt_and_bad_queries_by_size(tmp_pa
     for typed, name in zip(("Sweet Potato", "고구마"), names, strict=False):
         page.get_by_label("Find a class").fill(typed)
         expect(page.locator("#targets li")).to_have_text([name])
-
-
-def held_request(page, name, act):
-    """The first request to /api/NAME that `act` causes. Later ones pass."""
-    held, deadline = [], time.monotonic() + 60
-    page.route(f"**/api/{name}?*", lambda route: route.continue_() if held else held.append(route))
-    act()
-    while not held:
-        assert time.monotonic() < deadline, f"The page asked for no {name}."
-        page.wait_for_timeout(20)
-    return held[0]
 
 
 def test_the_small_things(task, bad_query, serve, visit):

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -33,6 +34,17 @@ def paths(page):
 def press(page, *keys):
     for key in keys:
         page.keyboard.press(key)
+
+
+def held_request(page, name, act):
+    """The first request to /api/NAME that `act` causes. Later ones pass."""
+    held, deadline = [], time.monotonic() + 60
+    page.route(f"**/api/{name}?*", lambda route: route.continue_() if held else held.append(route))
+    act()
+    while not held:
+        assert time.monotonic() < deadline, f"The page asked for no {name}."
+        page.wait_for_timeout(20)
+    return held[0]
 
 
 def test_choices_reach_the_export_and_the_retrained_model(task, run, serve, visit, table, tmp_path):
@@ -244,6 +256,20 @@ def test_everything_works_by_keyboard(bad_query, serve, visit, table):
     assert page.locator("body *").evaluate_all(stops) < 30
     press(page, "v", "End", "Enter")
     expect(page.locator("#scope")).to_have_text("359 undecided of 359 files")
+
+
+def test_keys_mean_the_same_while_the_server_is_slow(bad_query, serve, visit, table):
+    page = visit(serve(bad_query).url)
+    files = [f"web:{path}" for path in paths(page)]
+    first = held_request(page, "decide", lambda: press(page, "d"))
+    press(page, "Shift+ArrowRight", "k", "ArrowRight", "d", "Shift+K")
+    press(page, "Shift+ArrowRight", "k", "Shift+ArrowLeft", "Backspace", "Shift+ArrowRight")
+    first.continue_()
+    expect(page.locator("#said")).to_have_text("Cleared 1 file.")
+    expect(page.locator("#scope")).to_have_text("2 selected")
+    verdicts = {path: row[0] for path, row in table(bad_query / "corrections.csv").items()}
+    expected = {0: "outlier", 1: "keep", 2: "keep", 3: "outlier", 5: "keep"}
+    assert verdicts == {files[at]: verdict for at, verdict in expected.items()}
 
 
 def test_a_photo_can_be_tried(task, run, serve, visit):

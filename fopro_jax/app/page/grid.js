@@ -118,16 +118,22 @@ function groupFor(choice) {
     if (unreadable.has(row)) return false;
     // The guesses for a new kind of thing are all wrong, and not to be confirmed in bulk.
     if ((store.view.kind ? ["accept", "keep"] : ["class"]).includes(choice)) return false;
-    if (choice === "clear") return !isRest && answers.has(row);
+    if (choice === "clear") return !isRest && (answers.has(row) || store.writing > 0);
     if (choice === "accept") return !answers.has(row) && !withdrawn.has(row);
     return !(isRest && answers.has(row));
   });
 }
 
+// While a choice is being stored, it is not yet known which files are the rest. A selection is known.
+const mustWait = () => store.isLoading || (store.writing > 0 && !store.selected.size);
+
 export async function decideGroup(choice) {
-  if (store.isLoading || store.writing) return;
+  if (mustWait()) return;
   if (choice === "class") return makeClass(groupFor(choice));
-  if (await decide(groupFor(choice), choice, undefined, !store.selected.size)) select([]);
+  const [chosen, { rows }] = [[...store.selected], store];
+  // The selection ends at once, so that the next keys mean the same however slow the server is.
+  const isStored = await decide(groupFor(choice), choice, () => select([]), !chosen.length || choice === "accept");
+  if (!isStored && rows === store.rows && !store.selected.size) select(chosen);
 }
 
 function paint() {
@@ -141,7 +147,7 @@ function paint() {
     const size = groupFor(choice).length;
     node.textContent = `${node.textContent.replace(/ [\d,]+$/, "")} ${count(size)}`;
     node.hidden = !size;
-    node.disabled = store.isLoading || store.writing > 0;
+    node.disabled = mustWait();
     // The count may change between the press and the release.
     node.onpointerdown = () => (node.pressed = node.disabled ? "" : node.textContent);
     node.onclick = ({ detail }) => (!detail || node.pressed === node.textContent) && decideGroup(choice);
