@@ -10,7 +10,6 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fopro_jax.cache import scratch_dir
-from fopro_jax.config import override
 from fopro_jax.data.image_set import ImageSet
 from fopro_jax.data.roster import Judgement, Roster
 from fopro_jax.encoders.base import select_blocks
@@ -28,7 +27,7 @@ from fopro_jax.training.feed import Feed
 from fopro_jax.training.inputs import CachedInputs, ImageInputs, Inputs
 from fopro_jax.training.loop import fit
 from fopro_jax.webly.adaptation import Adaptation, Prior
-from fopro_jax.webly.distillation import Distillation, in_eight_bits
+from fopro_jax.webly.distillation import Distillation, in_eight_bits, suited_to_teacher
 from fopro_jax.webly.method import Method
 from fopro_jax.webly.methods import METHODS
 from fopro_jax.webly.state import Params
@@ -90,10 +89,8 @@ def adapt_encoder(
     config, backbone = plan.config, create_backbone(plan.config)
     encoder, _ = _first_weights(config, sets)
     size = nearest_image_size(encoder.name, min(config.adapt.image_size, config.image_size))
-    if plan.has_student and not priors.has_room:
-        # Pretraining suits such classes, and carries over to real photos only if little changes.
-        rate = config.optimizer.encoder_rate_scale * config.student.damping
-        config = override(config, {"optimizer.encoder_rate_scale": rate})
+    if plan.has_student:
+        config = suited_to_teacher(config, bool(priors.has_room))
     method = (Distillation if plan.has_student else Adaptation)(
         config,
         backbone,

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jax import Array
+from ml_collections import ConfigDict
 
+from fopro_jax.config import override
 from fopro_jax.data.roster import Role, Roster
 from fopro_jax.encoders.base import Variables
 from fopro_jax.vectors import unit
@@ -70,6 +72,17 @@ class Distillation(Adaptation):
             return jax.lax.stop_gradient(leaf) if stays else leaf
 
         return super()._encode(state, jax.tree.map_with_path(held, trained), view)
+
+
+def suited_to_teacher(config: ConfigDict, has_room: bool) -> ConfigDict:
+    """The student keeps close to pretrained features only where those part the classes.
+
+    Where they leave room, imitating the teacher's would teach it to confuse the same classes.
+    """
+    if has_room:
+        return override(config, {"student.feature_weight": 0.0})
+    rate = config.optimizer.encoder_rate_scale * config.student.damping
+    return override(config, {"optimizer.encoder_rate_scale": rate})
 
 
 def in_eight_bits(blocks: Params) -> Params:

@@ -20,10 +20,18 @@ def test_the_model_is_the_student_alone_and_is_scored_beside_its_teacher(colours
     metrics, (encoder,) = colours.metrics(run), fopro.load(run).model.encoders
     assert not encoder.fingerprint and fopro.load(run).model.text is None
     assert metrics["teacher"]["test_accuracy"] == metrics["test_accuracy"] == 1
-    assert metrics["history"][-1]["features"] > 0
     assert (run / "labels.csv").read_bytes() == (colours.unbroken() / "labels.csv").read_bytes()
     assert main(colours.command(run, recipe="student")) == 0
     assert "Teacher's test accuracy: 100.0%; this model's: 100.0%" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("has_room", [False, True])
+def test_features_that_confuse_the_classes_are_not_imitated(
+    colours, tmp_path, monkeypatch, has_room
+):
+    monkeypatch.setattr("fopro_jax.recipe.priors.has_room", lambda _: has_room)
+    assert main(colours.command(tmp_path, recipe="student")) == 0
+    assert (colours.metrics(tmp_path)["history"][-1]["features"] == 0) == has_room
 
 
 def test_apply_refits_the_students_head(colours, tmp_path):
