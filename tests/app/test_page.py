@@ -22,6 +22,7 @@ def click(scope, name):
 
 
 def choose(page, path, name):
+    assert path in paths(page)  # This waits, as the view before may have had a file of that name.
     click(card(page, path), name)
     expect(card(page, path)).to_have_class(re.compile("decided"))
 
