@@ -13,10 +13,13 @@ from fopro_jax.cpu import usable_cores
 
 
 def open_session(
-    serialised: bytes, options: onnxruntime.SessionOptions | None = None, **more: object
+    serialised: bytes,
+    options: onnxruntime.SessionOptions | None = None,
+    most_threads: int = 16,
+    **more: object,
 ) -> onnxruntime.InferenceSession:
     options = options or onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores(16)
+    options.intra_op_num_threads = usable_cores(most_threads)
     options.log_severity_level = 3  # Errors only.
     return onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"], **more)
 

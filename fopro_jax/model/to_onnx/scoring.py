@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fopro_jax.data.images import UnreadableImage, decode_image
+from fopro_jax.data.parallel import load_in_order
 from fopro_jax.data.sources import Source, open_source
 from fopro_jax.errors import FoproError
 from fopro_jax.model.evaluation import Answers, Evaluation
@@ -20,7 +21,7 @@ def evaluate_file(file: Path, test: Source) -> dict[str, Any]:
     """As `Classifier.evaluate`, but the file does not know which pictures trained."""
     content = file.read_bytes()
     try:
-        session = open_session(content)
+        session = open_session(content, most_threads=1)  # Each core takes photos of its own.
         names = tuple(json.loads(session.get_modelmeta().custom_metadata_map["class_names"]))
     except Exception as error:  # ONNX Runtime's errors share no narrower class.
         raise FoproError(f"{file} is damaged, or `fopro export` did not write it.") from error
@@ -36,8 +37,9 @@ def evaluate_file(file: Path, test: Source) -> dict[str, Any]:
 
     def outputs() -> Iterator[Output | UnreadableImage]:
         with progress_bar("Scoring test photos", len(images), "image") as bar:
-            for row in range(len(images)):
-                yield answer(row)
+            rows = range(len(images))
+            for (found,) in load_in_order(lambda one: answer(int(one[0])), rows, list):
+                yield found
                 bar.update()
 
     return Evaluation(
