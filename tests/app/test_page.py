@@ -85,8 +85,9 @@ def test_choices_reach_the_export_and_the_retrained_model(task, run, serve, visi
     )
     assert ours == theirs != fopro_jax.load(task.trained).predict(task.root / "test", top=3)
 
-    click(page, "All web files")
-    page.get_by_label("Reason").select_option("Your correction")
+    rows = held_request(page, "rows", lambda: click(page, "All web files"))
+    page.get_by_label("Reason").select_option("Your correction")  # It filters the view to come.
+    rows.continue_()
     expect(page.locator("#grid > li.decided")).to_have_count(3)  # Obeyed ones stay in reach.
     click(card(page, "blue/2.jpg"), "Drop")
     expect(card(page, "blue/2.jpg")).to_contain_text("Withdrawn")

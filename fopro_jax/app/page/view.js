@@ -42,10 +42,13 @@ function heading({ page, truth, answer, source, only, words, like, group, label,
   return [name ? `${title}: ${name}` : title, lede];
 }
 
+// `store.view` follows only once the rows have come.
+const askedView = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1) || homeView()));
+
 async function show() {
   const ticket = ++loading;
   const at = history.state?.at ?? 0; // A late drawing of the last view may overwrite it.
-  const view = Object.fromEntries(new URLSearchParams(location.hash.slice(1) || homeView()));
+  const view = askedView();
   setLoading(true);
   if (view.words) byId("lede").textContent = "Searching. New words take a few seconds.";
   try {
@@ -87,7 +90,7 @@ function setLoading(isLoading) {
 
 function filterBy({ name, value }) {
   typing = clearTimeout(typing);
-  go({ ...store.view, [name]: value });
+  go({ ...askedView(), [name]: value });
 }
 
 on("edition", (isUpdate) => {
